@@ -1,0 +1,1 @@
+"""What the Numba kernels stand on: compiling and caching, vectors, pointers and threads."""

@@ -1,0 +1,109 @@
+"""Raw memory for kernels: typed pointers, stack space, prefetches and atomics.
+
+A pointer is indexed like an array, and `pointer + n` moves it by n elements. Nothing checks bounds.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, type_callable
+
+Pointer = Any
+LINE = 64  # bytes in a cache line
+I32 = ir.IntType(32)
+
+
+def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    """Emit a call to an LLVM intrinsic."""
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+@intrinsic
+def pointer(_: Any, source: Any, dtype: Any) -> Any:
+    """A pointer to `dtype` at an integer address, at another pointer, or at a contiguous array's data."""
+    result = types.CPointer(dtype.instance_type)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        target, value = context.get_value_type(result), args[0]
+        if isinstance(source, types.Integer):
+            return builder.inttoptr(value, target)
+        if isinstance(source, types.Array):
+            value = context.make_array(source)(context, builder, value).data
+        return builder.bitcast(value, target)
+
+    return result(source, dtype), emit
+
+
+@type_callable(operator.add)
+def _type_advance(_: Any) -> Any:
+    return lambda a, b: a if isinstance(a, types.CPointer) and isinstance(b, types.Integer) else None
+
+
+@lower_builtin(operator.add, types.CPointer, types.Integer)
+def _advance(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.gep(args[0], [context.cast(builder, args[1], signature.args[1], types.intp)])
+
+
+@intrinsic(prefer_literal=True)
+def scratch(_: Any, dtype: Any, count: Any) -> Any:
+    """Uninitialised stack space for a constant `count` of elements, until the calling function returns."""
+    result = types.CPointer(dtype.instance_type)
+
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        with builder.goto_entry_block():
+            space = builder.alloca(ir.ArrayType(context.get_data_type(result.dtype), count.literal_value))
+        space.align = LINE
+        return builder.bitcast(space, context.get_value_type(result))
+
+    return result(dtype, count), emit
+
+
+@intrinsic
+def prefetch(_: Any, where: Any) -> Any:
+    """Start reading a cache line. Any address is safe."""
+
+    def emit(_context: Any, builder: Any, _: Any, args: Any) -> None:
+        address = builder.bitcast(args[0], cgutils.voidptr_t)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
+    return types.void(where), emit
+
+
+@intrinsic
+def acquire(_: Any, where: Any) -> Any:
+    """Read a value that other threads write, and see all that they wrote before it."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind = context.get_value_type(where.dtype)
+        return builder.load_atomic(args[0], "acquire", where.dtype.bitwidth // 8, typ=kind)
+
+    return where.dtype(where), emit
+
+
+@intrinsic
+def release(_: Any, where: Any, _value: Any) -> Any:
+    """Write a value that other threads `acquire`."""
+
+    def emit(_context: Any, builder: Any, _: Any, args: Any) -> None:
+        builder.store_atomic(args[1], args[0], "release", where.dtype.bitwidth // 8)
+
+    return types.void(where, where.dtype), emit
+
+
+def _atomic(operation: str) -> Any:
+    def typer(_: Any, where: Any, _value: Any) -> Any:
+        def emit(_context: Any, builder: Any, _: Any, args: Any) -> Any:
+            return builder.atomic_rmw(operation, args[0], args[1], "acq_rel")
+
+        return where.dtype(where, where.dtype), emit
+
+    return intrinsic(typer)
+
+
+# Each changes an integer in one step and returns what it held before.
+fetch_add = _atomic("add")
+exchange = _atomic("xchg")
