@@ -1,0 +1,77 @@
+"""Clause 6.2's comparison: two features in, a distance out."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from facesieve.errors import InputError
+from facesieve.native.jit import kernel
+from facesieve.native.memory import scratch
+from facesieve.native.threads import cores, share
+from facesieve.standard.distance import Rule, correct, measure, restore_row
+from facesieve.standard.features import DTYPES, MAX_DIM, Features, Packed, as_features
+from facesieve.standard.space import Space, in_range
+
+_CHUNK_VALUES = 1 << 19
+
+
+def compare(
+    a: Features | ArrayLike, b: Features | ArrayLike, metric: str = "cosine", s: float = 1.0, c: float = 0.0
+) -> Any:
+    """The distance between two features, each of shape (d,), as a float.
+
+    Two (n, d) arrays are compared row by row, and one feature with every row of the other side; both give
+    an (n,) array. `s` and `c` are a vendor's correction, as in formulas (7) to (9) of the standard.
+    """
+    a, b = as_features(a), as_features(b)
+    if a.dim != b.dim:
+        raise InputError(f"the features have different dimensions: {a.dim} and {b.dim}")
+    if a.model and b.model and a.model != b.model:
+        raise InputError(f"the features come from different models: {a.model!r} and {b.model!r}")
+    if len(a) != len(b) and 1 not in (len(a), len(b)):
+        raise InputError(f"rows are compared in pairs, but one side has {len(a)} and the other {len(b)}")
+    try:
+        space = _space(a.dim, DTYPES[0], metric, s, c)
+    except TypeError:  # unhashable, and so not valid either: let Space say why
+        space = Space(a.dim, DTYPES[0], metric, s, c)
+    distances = np.empty(len(a) if len(b) == 1 else len(b))
+    if not _compare_all(space.rule, a, b, distances):
+        space.check(a, "in the first features, row")
+        space.check(b, "in the second features, row")
+    return float(distances[0]) if a.values.ndim == b.values.ndim == 1 else distances
+
+
+_space = lru_cache(32)(Space)  # checking the arguments takes longer than comparing one pair
+
+
+def _compare_all(rule: Rule, a: Features, b: Features, out: np.ndarray) -> bool:
+    step = _CHUNK_VALUES // rule.dim
+    if len(out) <= step:
+        return _compare(rule, a.packed(), b.packed(), out)
+    pieces = iter([slice(start, start + step) for start in range(0, len(out), step)])
+
+    def work() -> bool:
+        return all(
+            _compare(rule, *((x if len(x) == 1 else x[rows]).packed() for x in (a, b)), out[rows])
+            for rows in pieces
+        )
+
+    return all(share(work, cores()))
+
+
+@kernel
+def _compare(rule: Rule, a: Packed, b: Packed, out: np.ndarray) -> bool:
+    """Fill `out`, or return False at the first feature that has no distance."""
+    x, y = scratch(np.float64, MAX_DIM), scratch(np.float64, MAX_DIM)
+    x_square = y_square = 0.0
+    for row in range(out.size):
+        if row < a.values.shape[0]:
+            x_square = restore_row(rule, a, row, x)
+        if row < b.values.shape[0]:
+            y_square = restore_row(rule, b, row, y)
+        if not (in_range(rule, x_square) and in_range(rule, y_square)):
+            return False
+        out[row] = correct(rule, measure(rule, x, x_square, y, y_square))
+    return True

@@ -1,0 +1,86 @@
+"""What features must have in common to be compared, and the check that they do."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+
+import numpy as np
+
+from facesieve.errors import InputError
+from facesieve.native.jit import inline, kernel
+from facesieve.native.memory import scratch
+from facesieve.standard.distance import EUCLIDEAN, Rule, restore_row
+from facesieve.standard.features import MAX_DIM, Features, Packed, feature_dtype, padded_dim
+
+METRICS = ("cosine", "euclidean", "normalized_euclidean")
+LIMIT = 1e75  # of norms, S and C, so that no product in a distance overflows or underflows float64
+
+
+@dataclass(frozen=True)
+class Space:
+    """A dimension, a stored type, a metric, and a vendor's correction S and C."""
+
+    dim: int
+    dtype: np.dtype
+    metric: str = "cosine"
+    s: float = 1.0
+    c: float = 0.0
+
+    def __post_init__(self) -> None:
+        padded_dim(self.dim)
+        if not isinstance(self.metric, str) or self.metric not in METRICS:
+            raise InputError(f"metric must be one of {', '.join(METRICS)}, not {self.metric!r}")
+        if not isinstance(self.s, Real) or not 1 / LIMIT <= float(self.s) <= LIMIT:
+            raise InputError(f"s must be a positive number from {1 / LIMIT:g} to {LIMIT:g}, not {self.s!r}")
+        if not isinstance(self.c, Real) or not abs(float(self.c)) <= LIMIT:
+            raise InputError(f"c must be a number from {-LIMIT:g} to {LIMIT:g}, not {self.c!r}")
+        for name, kind in (("dim", int), ("dtype", feature_dtype), ("s", float), ("c", float)):
+            object.__setattr__(self, name, kind(getattr(self, name)))
+
+    @property
+    def padded(self) -> int:
+        """The standard's dimension for these features."""
+        return padded_dim(self.dim)
+
+    @cached_property
+    def width(self) -> int:
+        """The dimension as the sieve stores it: the next multiple of 128."""
+        return math.ceil(self.dim / 128) * 128
+
+    @cached_property
+    def rule(self) -> Rule:
+        return Rule(METRICS.index(self.metric), self.s, self.c, self.dim, self.width)
+
+    def check(self, features: Features, what: str = "row", first: int = 0) -> None:
+        """Raise unless all `features` have a distance here. Errors count `what`s from `first`."""
+        if features.dim != self.dim:
+            raise InputError(f"{what} {first} has dimension {features.dim}, but {self.dim} is expected")
+        for start, chunk in features.chunks():
+            if (row := _first_bad(self.rule, chunk.packed())) >= 0:
+                raise InputError(f"{what} {first + start + row} {self._fault(chunk[row])}")
+
+    def _fault(self, feature: Features) -> str:
+        for name, test in (("NaN", np.isnan), ("infinity", np.isinf)):
+            if (found := test(feature.values)).any():
+                return f"holds {name}, at place {found.argmax()}"
+        with np.errstate(over="ignore"):
+            peak = np.abs(feature.restore()).max()
+        if peak == 0:
+            return f"is a zero vector, which has no direction for the {self.metric} metric"
+        return f"has a norm above {LIMIT:g}" if peak > 1 else f"has a norm below {1 / LIMIT:g}"
+
+
+@inline
+def in_range(rule: Rule, square: float) -> bool:
+    """Whether a feature with this squared norm has distances. NaN and infinity show in the norm."""
+    return square <= LIMIT**2 and (rule.metric == EUCLIDEAN or square >= LIMIT**-2)
+
+
+@kernel
+def _first_bad(rule: Rule, features: Packed) -> int:
+    restored = scratch(np.float64, MAX_DIM)
+    for row in range(features.values.shape[0]):
+        if not in_range(rule, restore_row(rule, features, row, restored)):
+            return row
+    return -1
