@@ -1,0 +1,113 @@
+"""A segment's columns as kernels see them, and the two 4-bit planes that hold the codes.
+
+Codes are stored plus 128. Byte i of a row's plane has four bits of code i in its upper half, and four bits
+of code i + width/2 in its lower half. The low plane keeps each row together, so one row is cheap to fetch.
+The high plane interleaves blocks of 16 rows, four bytes at a time, so one vector load serves 16 rows and
+their dot products never have to be summed across lanes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from facesieve.native.jit import inline, routine
+from facesieve.native.memory import LINE, Pointer, pointer, prefetch, scratch
+from facesieve.standard import MAX_DIM
+from facesieve.standard.distance import Rule, restore
+from facesieve.standard.features import INT8
+
+BLOCK = 16
+
+
+class Columns(NamedTuple):
+    """A line of `Rows.table`, with its addresses as pointers."""
+
+    high: Pointer
+    low: Pointer
+    terms: Pointer  # float32 (5, capacity)
+    scalars: Pointer  # float32 (2, capacity): the user's scale and offset
+    gains: Pointer
+    originals: Pointer
+    kind: int
+    capacity: int
+    start: int
+    length: int
+
+
+START, FIELDS = Columns._fields.index("start"), len(Columns._fields)
+
+
+@inline
+def columns_at(line: Pointer) -> Columns:
+    return Columns(
+        pointer(line[0], np.uint8),
+        pointer(line[1], np.uint8),
+        pointer(line[2], np.float32),
+        pointer(line[3], np.float32),
+        pointer(line[4], np.uint8),
+        pointer(line[5], np.uint8),
+        line[6],
+        line[7],
+        line[8],
+        line[9],
+    )
+
+
+@inline
+def _high_words(columns: Columns, width: int, index: int) -> Pointer:
+    """The first four high bytes of a row. The others follow at every 16th word."""
+    return pointer(columns.high, np.uint32) + ((index & -BLOCK) * (width >> 3) + (index & (BLOCK - 1)))
+
+
+@inline
+def write_codes(columns: Columns, width: int, index: int, codes: Pointer) -> None:
+    half = width >> 1
+    high, low = scratch(np.uint8, MAX_DIM), columns.low + index * half
+    for i in range(half):
+        first, second = codes[i] + 128, codes[half + i] + 128
+        high[i], low[i] = first & 0xF0 | second >> 4, first << 4 | second & 0x0F
+    words = _high_words(columns, width, index)
+    for i in range(half >> 2):
+        words[i * BLOCK] = pointer(high, np.uint32)[i]
+
+
+@routine
+def read_codes(columns: Columns, width: int, index: int, gain: int, out: Pointer) -> None:
+    """A row's int8 codes, divided by `gain`."""
+    half = width >> 1
+    high, low = scratch(np.uint8, MAX_DIM), columns.low + index * half
+    words = _high_words(columns, width, index)
+    for i in range(half >> 2):
+        pointer(high, np.uint32)[i] = words[i * BLOCK]
+    for i in range(half):
+        out[i] = (high[i] & 0xF0 | low[i] >> 4) - 128
+        out[half + i] = (high[i] << 4 | low[i] & 0x0F) - 128
+    if gain > 1:
+        inverse = np.int32(65536 // gain)  # off by less than 128 parts in 65536 of a whole quotient
+        for i in range(width):
+            out[i] = np.int32(out[i] * inverse + 32768) >> 16
+
+
+@inline
+def restore_stored(rule: Rule, columns: Columns, index: int, out: Pointer) -> float:
+    """`restore` for a stored row."""
+    values = columns.originals + index * rule.dim * (8 >> columns.kind)
+    if columns.kind == INT8:
+        values = scratch(np.uint8, MAX_DIM)
+        read_codes(columns, rule.width, index, np.int64(columns.gains[index]), pointer(values, np.int8))
+    scale, offset = np.float64(columns.scalars[index]), np.float64(columns.scalars[columns.capacity + index])
+    return restore(rule, values, columns.kind, scale, offset, out)
+
+
+@inline
+def prefetch_stored(rule: Rule, columns: Columns, index: int) -> None:
+    """Start reading what `restore_stored` will."""
+    prefetch(columns.scalars + index)
+    prefetch(columns.scalars + (columns.capacity + index))
+    if columns.kind == INT8:
+        prefetch(columns.gains + index)
+        values, size = columns.low, rule.width >> 1
+    else:
+        values, size = columns.originals, rule.dim * (8 >> columns.kind)
+    for at in range(index * size, (index + 1) * size, LINE):
+        prefetch(values + at)

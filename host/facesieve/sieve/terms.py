@@ -1,0 +1,197 @@
+"""The bound: terms for each row and each query that turn an integer dot product into a key.
+
+A feature's *point* is its restored vector, normalised unless the metric is Euclidean. With the centre m,
+a row is y = point − m and a query is w = point − m. Every metric then ranks by
+
+    closeness = −‖y − w‖² / 2 = y·w − ‖y‖²/2 − ‖w‖²/2.
+
+A row has codes c, with y = scale·c + offset − κ·m + e. Float rows are centred and then quantised (κ = 0).
+Rows of int8 are their own codes (κ = 1), so that e is only rounding. A query has codes p, with
+w = step·p + f. Then y·w = y·(step·p) + y·f, and Cauchy–Schwarz bounds the two products with e and f:
+
+    key = scale·step·(c·p) + offset·total + error·length + radius·miss − radius²/2 + bias  ≥  closeness
+
+    of the row:    scale, offset,  error ≥ ‖e‖,  radius ≈ ‖y‖
+    of the query:  step,  total = step·Σp,  length ≥ ‖step·p‖,  miss ≥ ‖f‖,  bias ≥ −‖w‖²/2 − κ·step·(m·p)
+
+This is the standard's S·dot + C, with S = scale·step. The coarse error takes the place of the error when
+c is known only from the high plane.
+
+Rounding. Each of the first five summands is at most `reach·length`, `error·length`, `radius·miss` or
+`radius²/2` in size, where `reach` bounds ‖scale·c + offset‖ for any codes. The terms give each away by
+SLACK of that size: error and miss are raised, and radius is lowered. That covers 16 float32 roundings,
+where storing the terms and evaluating the key takes at most 9, and leaves room for float64's part in the
+terms and in the true distance: under 2**-40 of the same sizes, or of 1 for normalised points. Terms stay
+between TINY and HUGE, so float32 cannot overflow, and what underflows is less than the bias gives away.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from facesieve.native.jit import inline, kernel, routine
+from facesieve.native.memory import Pointer, pointer, scratch
+from facesieve.native.vector import Vector, largest, load, maximum, multiply_add, splat
+from facesieve.standard import MAX_DIM, Features, Space
+from facesieve.standard.distance import COSINE, EUCLIDEAN, LANES, Rule, dot, restore_row, scalars_of
+from facesieve.standard.features import INT8, Packed
+
+SCALE, OFFSET, RADIUS, ERROR, COARSE_ERROR = range(5)  # a row's terms
+STEP, TOTAL, LENGTH, MISS, BIAS, CODE_SUM = range(6)  # a query's terms, and Σp
+
+SLACK = 2.0**-20
+TINY, HUGE = 2.0**-60, 2.0**50  # a smaller scale becomes zero; a larger row or query always survives
+COARSE_MIDDLE = 8  # a code known only by its high four bits is taken to have these low four
+
+
+class QueryTerms(NamedTuple):
+    codes: np.ndarray  # int8, or int16 for more than 127 levels, (queries, width)
+    terms: np.ndarray  # float64 (queries, 6)
+
+
+def bound_queries(
+    space: Space, centre: np.ndarray, queries: Features, levels: int = 127, own_codes: bool = False
+) -> QueryTerms:
+    """Codes within ±`levels`, and terms. `own_codes` sets κ = 1, as it always is for an int8 gallery."""
+    codes = np.empty((len(queries), space.width), np.int8 if levels < 128 else np.int16)
+    terms = np.empty((len(queries), 6))
+    own_codes = own_codes or space.dtype.itemsize == 1
+    _bound_queries(space.rule, centre, queries.packed(), levels, own_codes, codes, terms)
+    return QueryTerms(codes, terms)
+
+
+@inline
+def key_less_bias(
+    dots: Vector, scale: Vector, offset: Vector, radius: Vector, error: Vector, query: Pointer
+) -> Vector:
+    """The keys of some rows for one query, all in float32."""
+    key = multiply_add(error, query[LENGTH], radius * radius * -0.5)
+    key = multiply_add(radius, query[MISS], multiply_add(offset, query[TOTAL], key))
+    return multiply_add(dots * scale, query[STEP], key)
+
+
+@inline
+def closeness(rule: Rule, measured: float) -> float:
+    return measured - 1.0 if rule.metric == COSINE else -0.5 * measured * measured
+
+
+@inline
+def floor_for(rule: Rule, distance: float) -> float:
+    """A closeness below which a row's distance, however its correction rounds, is above `distance`."""
+    rounding = 2.0**-48
+    if rule.metric == COSINE:
+        slack = rounding * (abs(distance) + abs(rule.c) + rule.s + 1.0)
+        return min(1.0, (1.0 + rule.c - distance - slack) / rule.s - 1.0)
+    measured = (distance - rule.c + rounding * (abs(distance) + abs(rule.c))) / rule.s
+    return 1.0 if measured < 0 else -0.5 * measured * measured
+
+
+@inline
+def _norm(vector: Pointer, width: int) -> float:
+    return math.sqrt(dot(vector, vector, width))
+
+
+@inline
+def _peak(vector: Pointer, width: int) -> float:
+    peaks = splat(0.0, LANES)
+    for i in range(0, width, LANES):
+        values = load(vector + i, LANES)
+        peaks = maximum(peaks, maximum(values, values * -1.0))
+    return largest(peaks)
+
+
+@inline
+def _term(value: float) -> float:
+    """`value` as float32 holds it."""
+    return np.float64(np.float32(value)) if abs(value) >= TINY else 0.0
+
+
+@routine
+def _centred(rule: Rule, centre: Pointer, features: Packed, row: int, out: Pointer) -> float:
+    """Put a feature's point less the centre in `out`, and return the factor that normalised it."""
+    square = restore_row(rule, features, row, out)
+    unit = 1.0 if rule.metric == EUCLIDEAN else 1.0 / math.sqrt(square)
+    factor = unit if rule.metric == COSINE else 1.0  # restore_row has done the other metric's
+    for i in range(rule.dim):
+        out[i] = out[i] * factor - centre[i]
+    return unit
+
+
+@routine
+def _quantise(vector: Pointer, width: int, levels: int, codes: Pointer) -> float:
+    """Round `vector` to multiples of a float32 step, and return the step."""
+    step = _term(min(_peak(vector, width), 2 * HUGE) / levels)
+    per_step = 1.0 / step if step else 0.0
+    for i in range(width):
+        codes[i] = np.rint(max(-levels, min(levels, vector[i] * per_step)))
+    return step
+
+
+@routine
+def bound_row(rule: Rule, centre: Pointer, features: Packed, row: int, codes: Pointer, terms: Pointer) -> int:
+    """Fill in one row's int8 codes and five terms, and return the gain from its int8 values to its codes."""
+    y, exact = scratch(np.float64, MAX_DIM), scratch(np.float64, MAX_DIM)
+    unit = _centred(rule, centre, features, row, y)
+    radius = _norm(y, rule.width)
+    if features.kind == INT8:
+        # Small values, such as a unit vector times 127, would leave the high plane empty: stretch them.
+        values = pointer(features.values, np.int8) + row * rule.dim
+        for i in range(rule.dim):
+            exact[i] = values[i]
+            y[i] += centre[i]
+        for i in range(rule.dim, rule.width):
+            exact[i] = 0.0
+        gain = max(1, 127 // max(1, int(_peak(exact, rule.width))))
+        for i in range(rule.width):
+            exact[i] *= gain
+        scale, offset = scalars_of(features, row)
+        scale, offset = _term(scale * unit / gain), _term(offset * unit)
+    else:
+        gain, scale, offset = 1, _quantise(y, rule.width, 127, exact), 0.0
+    for i in range(rule.width):
+        codes[i] = np.int32(exact[i])
+
+    reach = (128 * scale + abs(offset)) * math.sqrt(rule.dim)
+    if not (radius <= HUGE and reach <= HUGE):
+        terms[SCALE] = terms[OFFSET] = terms[RADIUS] = 0.0
+        terms[ERROR] = terms[COARSE_ERROR] = np.inf
+        return gain
+    for i in range(rule.dim):
+        y[i] -= scale * exact[i] + offset
+        exact[i] = y[i] + scale * ((codes[i] & 15) - COARSE_MIDDLE)
+    terms[SCALE], terms[OFFSET], terms[RADIUS] = scale, offset, _term(radius * (1 - 2 * SLACK))
+    terms[ERROR] = _norm(y, rule.width) * (1 + SLACK) + SLACK * reach + TINY
+    terms[COARSE_ERROR] = _norm(exact, rule.width) * (1 + SLACK) + SLACK * reach + TINY
+    return gain
+
+
+@kernel
+def _bound_queries(
+    rule: Rule,
+    centre: np.ndarray,
+    queries: Packed,
+    levels: int,
+    own_codes: bool,
+    codes: np.ndarray,
+    terms: np.ndarray,
+) -> None:
+    w, p, m = scratch(np.float64, MAX_DIM), scratch(np.float64, MAX_DIM), pointer(centre, np.float64)
+    for query in range(codes.shape[0]):
+        _centred(rule, m, queries, query, w)
+        radius = _norm(w, rule.width)
+        step = _quantise(w, rule.width, levels, p)
+        code_sum = 0
+        for i in range(rule.width):
+            codes[query, i] = np.int32(p[i])
+            code_sum += np.int32(p[i])
+            w[i] -= step * p[i]
+        length, miss = step * _norm(p, rule.width), _norm(w, rule.width)
+        bias = -0.5 * radius * radius * (1 - 2 * SLACK) + (2.0**-90 if rule.metric == EUCLIDEAN else 2.0**-36)
+        if own_codes:
+            bias -= step * dot(m, p, rule.width)
+        if radius > HUGE:
+            step, length, miss, bias = 0.0, 0.0, 0.0, np.inf
+        out = pointer(terms, np.float64) + 6 * query
+        out[STEP], out[TOTAL], out[BIAS], out[CODE_SUM] = step, step * code_sum, bias, code_sum
+        out[LENGTH], out[MISS] = length * (1 + SLACK) + TINY, miss * (1 + 4 * SLACK) + TINY
