@@ -1,0 +1,82 @@
+"""Integer dot products of queries with a strip of 32 rows. Every CPU runs this same source.
+
+Sums are of the bytes as stored, 128 above the codes; the scan takes that off afterwards.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from facesieve.engines.cpu.isa import PATH, add_outer, add_products, store_tile, transpose, zero_tile
+from facesieve.native.jit import inline, routine
+from facesieve.native.memory import LINE, Pointer, prefetch, scratch
+from facesieve.native.vector import load, splat, store, total
+from facesieve.sieve.planes import BLOCK
+
+STRIP = 2 * BLOCK
+WIDE = PATH.queries
+
+
+def _compile_for(count: int) -> Any:
+    vectors = 2 * count
+
+    @routine
+    def dots(
+        coarse: bool,
+        rows: Pointer,
+        width: int,
+        queries: Pointer,
+        out: Pointer,
+        ahead: tuple[Pointer, Pointer],
+        pace: int,
+    ) -> None:
+        """Write 32 sums for each of `count` queries, whose codes are interleaved four at a time.
+
+        `rows` is a strip of the high plane if `coarse`, or else a joined one. Each step also prefetches at
+        both pointers of `ahead`, which move by `pace` bytes: memory then works while the multipliers do.
+        """
+        tile, steps = zero_tile(vectors), width >> 3
+        if coarse:
+            for step in range(steps):
+                prefetch(ahead[0] + step * pace)
+                prefetch(ahead[1] + step * pace)
+                first, second = load(rows + step * LINE, LINE), load(rows + (steps + step) * LINE, LINE)
+                tile = add_outer(tile, first & 0xF0, second & 0xF0, queries + step * count)
+                tile = add_outer(tile, first << 4, second << 4, queries + (steps + step) * count)
+        else:
+            for step in range(2 * steps):
+                prefetch(ahead[0] + step * pace)
+                prefetch(ahead[1] + step * pace)
+                first, second = load(rows + step * 2 * LINE, LINE), load(rows + (step * 2 + 1) * LINE, LINE)
+                tile = add_outer(tile, first, second, queries + step * count)
+        store_tile(out, tile)
+
+    return dots
+
+
+narrow_dots, wide_dots = _compile_for(1), _compile_for(WIDE)
+
+
+@routine
+def join(high: Pointer, low: Pointer, width: int, out: Pointer) -> None:
+    """Join a strip's two planes into whole bytes: four codes of all 32 rows, then the next four."""
+    half, turned = width >> 1, scratch(np.uint8, 1024)
+    for block in range(2):
+        for start in range(0, half, LINE):
+            transpose(low + (block * BLOCK * half + start), half, turned)
+            source, target = high + (block * half + start) * BLOCK, out + (start * STRIP + block * LINE)
+            for i in range(BLOCK):
+                upper, lower = load(source + i * LINE, LINE), load(turned + i * LINE, LINE)
+                store(target + i * 2 * LINE, upper & 0xF0 | lower >> 4)
+                store(target + (i * 2 * LINE + half * STRIP), upper << 4 | lower & 0x0F)
+
+
+@inline
+def low_dot(low: Pointer, width: int, query: Pointer) -> int:
+    """What one row's low plane adds to its sum with a query."""
+    half, first, second = width >> 1, splat(np.int32(0), 16), splat(np.int32(0), 16)
+    for i in range(0, half, LINE):
+        nibbles = load(low + i, LINE)
+        first = add_products(first, nibbles >> 4, load(query + i, LINE))
+        second = add_products(second, nibbles & 0x0F, load(query + (half + i), LINE))
+    return total(first + second)

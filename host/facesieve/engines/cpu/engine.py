@@ -1,0 +1,89 @@
+"""The CPU engine: it cuts a search into batches and shares them, or their rows, among threads."""
+
+import math
+from numbers import Integral
+
+import numpy as np
+
+from facesieve.engines.cpu.dots import WIDE
+from facesieve.engines.cpu.isa import PATH
+from facesieve.engines.cpu.scan import CHUNK, scan, work_words
+from facesieve.errors import InputError
+from facesieve.native.threads import cores, share
+from facesieve.sieve import Collector, Hits, Rows, bound_queries
+from facesieve.standard import Features
+
+MAX_BATCH = 256  # queries in one scan
+_THREAD_WORK = 1 << 22  # bytes of codes, at one query, that are worth waking a thread for
+_CACHED = 1 << 23  # bytes of codes that threads can each read again at no cost
+_MEMORY = 1 << 24  # bytes that all threads may spend on queries, and as many again on unrefined survivors
+_NO_MASK = np.empty(0, np.bool_)
+
+
+class CpuEngine:
+    """Searches with up to `threads` threads; by default, one for each core that the process may use."""
+
+    path = PATH.name  # the vector instructions in use
+
+    def __init__(self, threads: int | None = None) -> None:
+        if threads is not None and (not isinstance(threads, Integral) or threads < 1):
+            raise InputError(f"threads must be a whole number, at least 1, not {threads!r}")
+        self.threads = cores() if threads is None else int(threads)
+
+    def __repr__(self) -> str:
+        return f"CpuEngine(threads={self.threads})"
+
+    def search(
+        self,
+        rows: Rows,
+        queries: Features,
+        k: int | None,
+        max_distance: float,
+        mask: np.ndarray | None,
+        groups: np.ndarray | None,
+    ) -> Hits:
+        count, width = len(queries), rows.space.width
+        if not (count and len(rows)):
+            return Hits.empty(count, "cpu")
+        size = len(rows) * width
+        threads = max(1, min(self.threads, size * (count + 7) // 8 // _THREAD_WORK + count // 32))
+        # Threads share the queries of a small gallery, and the rows of a large one.
+        across = min(threads, math.ceil(count / WIDE)) if size <= _CACHED else 1
+        most = max(WIDE, min(MAX_BATCH, _MEMORY // (10 * width * threads)))
+        step = math.ceil(count / across / math.ceil(count / across / most) / WIDE) * WIDE
+        down = min(threads // across, math.ceil(len(rows) / CHUNK))
+        room = max(16, min(4 * (k or 0) + 32, len(rows), _MEMORY // (16 * threads * min(step, count))))
+        allowed = _NO_MASK if mask is None else mask
+
+        def answer(batch: Features) -> Hits:
+            return _scan_batch(
+                Collector(rows, batch, k, max_distance, groups), rows, batch, allowed, room, down
+            )
+
+        if count <= step:
+            return answer(queries)
+        starts = iter(range(0, count, step))
+        done = share(lambda: [(start, answer(queries[start : start + step])) for start in starts], across)
+        return Hits.concatenate([hits for _, hits in sorted(pair for part in done for pair in part)])
+
+    def forget(self, rows: Rows, removed: np.ndarray) -> None:
+        """This engine keeps no copy of any row."""
+
+    def close(self) -> None:
+        """This engine holds nothing."""
+
+
+def _scan_batch(
+    collector: Collector, rows: Rows, queries: Features, mask: np.ndarray, room: int, threads: int
+) -> Hits:
+    terms = bound_queries(rows.space, rows.centre, queries, PATH.levels)
+    words = work_words(len(queries), rows.space.width, room)
+    claimed, passes = np.zeros(1, np.int64), 0
+
+    def work() -> int:
+        return scan(collector.ledger, terms, mask, claimed, room, np.empty(words, np.int64))
+
+    while not passes or collector.overflowed():
+        claimed[0], passes = 0, passes + 1
+        collector.refined += sum(share(work, threads))
+    return collector.hits("cpu", passes)
