@@ -1,0 +1,34 @@
+"""Timing that survives a noisy machine: contenders take turns, and ratios are taken within each round."""
+
+import time
+from statistics import median
+
+PAUSE = 0.06  # seconds for the last contender's threads to stop spinning
+BURST = 0.04
+
+
+def burst(call):
+    """The median seconds of one call, over as many as fit in a short burst."""
+    time.sleep(PAUSE)
+    times, end = [], time.perf_counter() + BURST
+    while (start := time.perf_counter()) < end or not times:
+        call()
+        times.append(time.perf_counter() - start)
+    return median(times)
+
+
+def race(ours, peers, rounds=5):
+    """(our seconds, the fastest peer's name, its seconds, the ratio), each a median over the rounds.
+
+    `peers` maps names to calls. After a warm-up, those that took over 1.5 times the best drop out.
+    """
+    ours()
+    first = {name: burst(call) for name, call in peers.items()}
+    peers = {name: call for name, call in peers.items() if first[name] <= 1.5 * min(first.values())}
+    mine, theirs = [], {name: [] for name in peers}
+    for _ in range(rounds):
+        mine.append(burst(ours))
+        for name, call in peers.items():
+            theirs[name].append(burst(call))
+    best = min(theirs, key=lambda name: median(theirs[name]))
+    return median(mine), best, median(theirs[best]), median(b / a for a, b in zip(mine, theirs[best], strict=True))
