@@ -1,0 +1,78 @@
+"""The `facesieve` command.
+
+`--help` imports every command's module, so those import only Typer, `options` and `output` at the top,
+and numpy, Numba and the rest inside their functions.
+"""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from facesieve.cli.output import note
+from facesieve.errors import FacesieveError, InputError
+
+# "module:function", in the order that --help lists them. The function's docstring is its help.
+COMMANDS: list[str] = []
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they could print features
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for _command in COMMANDS:
+    _module, _function = _command.split(":")
+    app.command()(getattr(import_module(f"facesieve.cli.{_module}"), _function))
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"facesieve {version('facesieve')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    """Exact face-feature comparison and top-K retrieval. Try `facesieve demo`."""
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit status: 2 for bad input, 1 for any other failure."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: note(f"warning: {message}")  # type: ignore[assignment]
+            status = app(list(arguments) or ["--help"], prog_name="facesieve", standalone_mode=False)
+        sys.stdout.flush()
+        return status or 0
+    except typer.TyperException as error:
+        status, cause = error.exit_code, error.format_message()
+    except FacesieveError as error:
+        status, cause = 2 if isinstance(error, InputError) else 1, str(error)
+    except BrokenPipeError:
+        return 1
+    except OSError as error:
+        status, cause = 1, str(error)
+    except MemoryError:
+        status, cause = 1, "out of memory"
+    except KeyboardInterrupt:
+        return 130
+    note(f"error: {cause}")
+    return status
+
+
+def main() -> None:
+    status = run(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except OSError:  # or Python would complain of the same closed pipe as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)

@@ -1,0 +1,67 @@
+"""Results for standard output; notes and progress for standard error. Users' text stays text in both."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import Any, TextIO
+
+_MEASURED_ROWS = 1000  # a table's columns fit this many rows, so that the rest can stream
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with control characters spelled out so that no terminal obeys them."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def emit(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: str, out: TextIO | None = None) -> None:
+    """Stream `rows` of text, Python numbers and None as a table, csv, json or jsonl."""
+    out, rows = out or sys.stdout, iter(rows)
+    rows = chain(list(islice(rows, 1)), rows)  # bad input is found before a header is printed
+    if form == "table":
+        _table(columns, rows, out)
+    elif form == "csv":
+        from facesieve.formats.cells import csv_line
+
+        out.writelines(csv_line(row) + "\n" for row in chain([columns], rows))
+    else:
+        objects = (json.dumps(dict(zip(columns, row, strict=True))) for row in rows)
+        if form == "json":
+            objects = chain(["["], (("," if n else " ") + each for n, each in enumerate(objects)), ["]"])
+        out.writelines(each + "\n" for each in objects)
+
+
+def _table(columns: Sequence[str], rows: Iterator[Sequence[Any]], out: TextIO) -> None:
+    from rich.cells import cell_len
+
+    def show(cell: Any) -> str:
+        return "-" if cell is None else f"{cell:.6g}" if isinstance(cell, float) else printable(str(cell))
+
+    head = [columns, *islice(rows, _MEASURED_ROWS)]
+    widths = [max(cell_len(show(cell)) for cell in column) for column in zip(*head, strict=True)]
+    for row in chain(head, rows):
+        cells = zip(map(show, row), widths, strict=True)
+        out.write("  ".join(text + " " * (width - cell_len(text)) for text, width in cells).rstrip() + "\n")
+
+
+@contextmanager
+def progress(what: str) -> Iterator[Callable[[float], None]]:
+    """A bar with the time left, if standard error is a terminal. Call the result with the fraction done."""
+    if not sys.stderr.isatty():
+        yield lambda done: None
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    title = bars.TextColumn("{task.description}", markup=False)
+    parts = title, bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeRemainingColumn()
+    with bars.Progress(*parts, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(printable(what), total=1)
+        yield lambda done: bar.update(task, completed=done)
