@@ -34,8 +34,8 @@ from facesieve.native.jit import inline, kernel, routine
 from facesieve.native.memory import Pointer, pointer, scratch
 from facesieve.native.vector import Vector, largest, load, maximum, multiply_add, splat
 from facesieve.standard import MAX_DIM, Features, Space
-from facesieve.standard.distance import COSINE, EUCLIDEAN, LANES, Rule, dot, restore_row, scalars_of
-from facesieve.standard.features import INT8, Packed
+from facesieve.standard.distance import COSINE, EUCLIDEAN, LANES, Rule, dot, restore, restore_row, scalars_of
+from facesieve.standard.features import FLOAT16, INT8, Packed
 
 SCALE, OFFSET, RADIUS, ERROR, COARSE_ERROR = range(5)  # a row's terms
 STEP, TOTAL, LENGTH, MISS, BIAS, CODE_SUM = range(6)  # a query's terms, and Σp
@@ -43,6 +43,7 @@ STEP, TOTAL, LENGTH, MISS, BIAS, CODE_SUM = range(6)  # a query's terms, and Σp
 SLACK = 2.0**-20
 TINY, HUGE = 2.0**-60, 2.0**50  # a smaller scale becomes zero; a larger row or query always survives
 COARSE_MIDDLE = 8  # a code known only by its high four bits is taken to have these low four
+HALF_FRACTION_BITS = 10  # that a scan of float16 codes keeps
 
 
 class QueryTerms(NamedTuple):
@@ -59,6 +60,20 @@ def bound_queries(
     own_codes = own_codes or space.dtype.itemsize == 1
     _bound_queries(space.rule, centre, queries.packed(), levels, own_codes, codes, terms)
     return QueryTerms(codes, terms)
+
+
+def bound_halves(space: Space, centre: np.ndarray, features: Features) -> tuple[np.ndarray, np.ndarray]:
+    """Codes in float16, (rows, padded d), and their first four terms, (4, rows).
+
+    Rows of float16 or int8 are their own codes (κ = 1), times a power of two. The error allows for a scan
+    that cuts each code to HALF_FRACTION_BITS, toward zero.
+    """
+    codes, terms = (
+        np.zeros((len(features), space.padded), np.float32),
+        np.empty((len(features), 4), np.float32),
+    )
+    _bound_halves(space.rule, centre, features.packed(), codes, terms)
+    return codes.astype(np.float16), terms.T
 
 
 @inline
@@ -128,6 +143,34 @@ def _quantise(vector: Pointer, width: int, levels: int, codes: Pointer) -> float
     return step
 
 
+@inline
+def _fill_terms(
+    rule: Rule,
+    y: Pointer,
+    radius: float,
+    codes: Pointer,
+    limit: int,
+    scale: float,
+    offset: float,
+    terms: Pointer,
+) -> float:
+    """Set four terms of a row whose codes, within ±`limit`, stand for `y`, and leave e in `y`.
+
+    Returns what the error gives away for rounding, or infinity for a row that must always survive.
+    """
+    reach = (limit * scale + abs(offset)) * math.sqrt(rule.dim)
+    if not (radius <= HUGE and reach <= HUGE):
+        terms[SCALE] = terms[OFFSET] = terms[RADIUS] = 0.0
+        terms[ERROR] = np.inf
+        return np.inf
+    for i in range(rule.dim):
+        y[i] -= scale * codes[i] + offset
+    slack = SLACK * reach + TINY
+    terms[SCALE], terms[OFFSET], terms[RADIUS] = scale, offset, _term(radius * (1 - 2 * SLACK))
+    terms[ERROR] = _norm(y, rule.width) * (1 + SLACK) + slack
+    return slack
+
+
 @routine
 def bound_row(rule: Rule, centre: Pointer, features: Packed, row: int, codes: Pointer, terms: Pointer) -> int:
     """Fill in one row's int8 codes and five terms, and return the gain from its int8 values to its codes."""
@@ -151,19 +194,44 @@ def bound_row(rule: Rule, centre: Pointer, features: Packed, row: int, codes: Po
         gain, scale, offset = 1, _quantise(y, rule.width, 127, exact), 0.0
     for i in range(rule.width):
         codes[i] = np.int32(exact[i])
-
-    reach = (128 * scale + abs(offset)) * math.sqrt(rule.dim)
-    if not (radius <= HUGE and reach <= HUGE):
-        terms[SCALE] = terms[OFFSET] = terms[RADIUS] = 0.0
-        terms[ERROR] = terms[COARSE_ERROR] = np.inf
-        return gain
+    slack = _fill_terms(rule, y, radius, exact, 128, scale, offset, terms)
     for i in range(rule.dim):
-        y[i] -= scale * exact[i] + offset
-        exact[i] = y[i] + scale * ((codes[i] & 15) - COARSE_MIDDLE)
-    terms[SCALE], terms[OFFSET], terms[RADIUS] = scale, offset, _term(radius * (1 - 2 * SLACK))
-    terms[ERROR] = _norm(y, rule.width) * (1 + SLACK) + SLACK * reach + TINY
-    terms[COARSE_ERROR] = _norm(exact, rule.width) * (1 + SLACK) + SLACK * reach + TINY
+        y[i] += scale * ((codes[i] & 15) - COARSE_MIDDLE)
+    terms[COARSE_ERROR] = _norm(y, rule.width) * (1 + SLACK) + slack if slack < np.inf else np.inf
     return gain
+
+
+@kernel
+def _bound_halves(
+    rule: Rule, centre: np.ndarray, features: Packed, codes: np.ndarray, terms: np.ndarray
+) -> None:
+    y, exact, m = scratch(np.float64, MAX_DIM), scratch(np.float64, MAX_DIM), pointer(centre, np.float64)
+    raw = Rule(EUCLIDEAN, 1.0, 0.0, rule.dim, rule.width)
+    for row in range(codes.shape[0]):
+        unit = _centred(rule, m, features, row, y)
+        radius, scale, offset = _norm(y, rule.width), 1.0, 0.0
+        if features.kind in (FLOAT16, INT8):
+            values = pointer(features.values, np.uint8) + row * features.values.shape[1]
+            restore(raw, values, features.kind, 1.0, 0.0, exact)
+            scale, offset = scalars_of(features, row)
+            scale, offset = scale * unit, offset * unit
+            for i in range(rule.dim):
+                y[i] += m[i]
+        else:
+            for i in range(rule.width):
+                exact[i] = y[i]
+        # A power of two takes the largest value to at least 2**14, and changes no float16's digits.
+        power = max(-1000, math.frexp(_peak(exact, rule.width))[1])
+        gain = math.ldexp(1.0, max(0, 15 - power) if features.kind == FLOAT16 else 15 - power)
+        for i in range(rule.dim):
+            bits = np.float32(exact[i] * gain).view(np.uint32)
+            half = np.uint32((bits + 0x1000) & 0xFFFFE000).view(np.float32)  # 11 significant bits
+            exact[i] = np.trunc(half * 2.0**HALF_FRACTION_BITS) * 2.0**-HALF_FRACTION_BITS
+            codes[row, i] = half
+        out = pointer(terms, np.float32) + 4 * row
+        if _fill_terms(rule, y, radius, exact, 2**16, _term(scale / gain), _term(offset), out) == np.inf:
+            for i in range(rule.dim):
+                codes[row, i] = 0.0
 
 
 @kernel

@@ -1,0 +1,132 @@
+// The sizes and formats that the kernels share. docs/kernels.md explains the design.
+#pragma once
+
+#include <ap_axi_sdata.h>
+#include <ap_int.h>
+#include <hls_stream.h>
+
+#include <cstdint>
+
+#include "parameters.h"  // generated from the build's build.toml
+
+// A pragma whose arguments may be macros.
+#define PRAGMA_TEXT(text) _Pragma(#text)
+#define PRAGMA(text) PRAGMA_TEXT(text)
+
+// The sizes of the testbench's buffers. Only co-simulation uses them.
+#define COSIM_JOB_PARTS 8192
+#define COSIM_BANK_WORDS 1024
+
+// One process of a dataflow region. To Vitis it is a plain call. The simulator in sim/csim defines it
+// to run beside the others, so that a FIFO that is too shallow deadlocks there as it would on a card.
+#ifndef STAGE
+#define STAGE(...) __VA_ARGS__
+#endif
+
+// ---- Rows in HBM: tiles, each a word of terms and then the values of TILE_ROWS rows.
+
+constexpr int WORD_PARTS = 16;
+constexpr int TILE_ROWS = 4;
+constexpr int MAX_DIM = 1024;
+constexpr int WORD_VALUES = HALF_PRECISION ? 32 : 64;
+constexpr int MAX_ROW_WORDS = MAX_DIM / WORD_VALUES;
+
+struct alignas(64) Word {
+  uint32_t parts[WORD_PARTS];
+};
+
+// A row's share of S and C, as the bits of IEEE numbers.
+struct Terms {
+  uint32_t scale;   // float32
+  uint32_t offset;  // float32
+  uint32_t square;  // float32: half the radius squared
+  uint32_t bounds;  // two bfloat16: the radius above the error
+};
+
+static_assert(sizeof(Word) * 8 == 512, "a word is one beat of a lane's AXI master");
+static_assert(TILE_ROWS * sizeof(Terms) == sizeof(Word), "a tile's terms fill one word");
+
+// ---- The job: a Header, the sorter's settings, factors, query codes and a row mask, all in 32-bit parts.
+
+struct Header {
+  uint32_t sequence;    // comes back with the results
+  uint32_t rows;        // rows from here on only pad the last tiles
+  uint32_t rounds;      // rows in each lane: a multiple of TILE_ROWS
+  uint32_t lane_words;  // words in each lane
+  uint32_t row_words;   // words of values in a row
+  uint32_t queries;     // in use: 1 to QUERIES
+  uint32_t masked;      // whether the job ends in a mask; if not, every row is live
+};
+
+constexpr int TERMS = 5;
+constexpr int SETTINGS_PARTS = 3 * QUERIES;        // floor, cursor key, cursor row
+constexpr int FACTOR_PARTS = 2 * TERMS * QUERIES;  // mantissa, exponent
+
+// ---- Numbers.
+
+using Dot = ap_int<27>;  // as wide as a DSP48E2's multiplier
+using Key = ap_int<32>;
+using Exponent = ap_int<12>;
+
+// A query's share of one term of the key: mantissa * 2^exponent.
+struct Factor {
+  Dot mantissa;
+  Exponent exponent;
+};
+
+// ---- Streams between kernels.
+
+template <int BITS>
+using Beat = ap_axiu<BITS, 0, 0, 0>;
+template <int BITS>
+using Link = hls::stream<Beat<BITS>>;
+
+constexpr int SORTED_BEATS = QUERIES * DEPTH + 2;  // the entries, the status and the clock counts
+
+template <int BITS>
+void send(Link<BITS> &link, ap_uint<BITS> data, bool last = false) {
+#pragma HLS inline
+  Beat<BITS> beat;
+  beat.data = data;
+  beat.keep = -1;
+  beat.strb = -1;
+  beat.last = last;
+  link.write(beat);
+}
+
+inline uint32_t part_of(const ap_uint<512> &data, int i) {
+#pragma HLS inline
+  return data.range(32 * i + 31, 32 * i);
+}
+
+// The next part of a job, from a link or from a FIFO.
+inline uint32_t next(Link<32> &link) {
+#pragma HLS inline
+  return link.read().data;
+}
+
+template <int FIFO_DEPTH>
+uint32_t next(hls::stream<uint32_t, FIFO_DEPTH> &fifo) {
+#pragma HLS inline
+  return fifo.read();
+}
+
+template <typename Source>
+Header read_header(Source &job) {
+#pragma HLS inline
+  Header header;
+  header.sequence = next(job);
+  header.rows = next(job);
+  header.rounds = next(job);
+  header.lane_words = next(job);
+  header.row_words = next(job);
+  header.queries = next(job);
+  header.masked = next(job);
+  return header;
+}
+
+// Parts of query codes in a job. Queries that are not in use are there too.
+inline uint32_t code_parts(const Header &header) {
+#pragma HLS inline
+  return header.row_words * (QUERIES * WORD_PARTS);
+}

@@ -1,0 +1,103 @@
+// A lane: one HBM pseudo-channel in, and each row's terms and dot products out. It takes a word a clock.
+#pragma once
+
+#include "config.h"
+#include "dot.h"
+
+struct Row {
+  Terms terms;
+  Dot dots[QUERIES];
+};
+
+using HeaderFifo = hls::stream<Header, 2>;
+using CodeFifo = hls::stream<uint32_t, 4>;
+using WordFifo = hls::stream<Word, 32>;  // one SRL deep; the AXI adapter holds the bursts in flight
+using RowFifo = hls::stream<Row, 32>;    // lets a lane run ahead while another's channel refreshes
+
+// Nothing but a sequential read, so that Vitis makes it one run of bursts.
+inline void read_words(const Word *bank, HeaderFifo &headers, WordFifo &words) {
+#pragma HLS inline off
+  const uint32_t count = headers.read().lane_words;
+read_bank:
+  for (uint32_t i = 0; i < count; i++) {
+#pragma HLS pipeline II=1
+#pragma HLS loop_tripcount min=9 max=4194304
+    words.write(bank[i]);
+  }
+}
+
+inline void dot_rows(HeaderFifo &headers, CodeFifo &codes, WordFifo &words, RowFifo &rows) {
+#pragma HLS inline off
+  using Arithmetic = Multiplier<HALF_PRECISION>;
+  const Header header = headers.read();
+  const ap_uint<5> last_word = header.row_words - 1;
+  static_assert(MAX_ROW_WORDS <= 32, "a word's place in its row has five bits");
+
+  // Each lane has its own copy of the queries, in LUT RAM beside its DSPs.
+  uint32_t store[MAX_ROW_WORDS][QUERIES * WORD_PARTS];
+#pragma HLS array_partition variable=store type=complete dim=2
+#pragma HLS bind_storage variable=store type=ram_1p impl=lutram
+load_words:
+  for (uint32_t word = 0; word < header.row_words; word++) {
+#pragma HLS loop_tripcount min=2 max=32
+  load_parts:
+    for (int part = 0; part < QUERIES * WORD_PARTS; part++) {
+#pragma HLS pipeline II=1
+      store[word][part] = codes.read();
+    }
+  }
+
+  Word tile_terms = {};
+  Arithmetic::Sum totals[QUERIES] = {};
+#pragma HLS array_partition variable=totals type=complete
+  bool at_terms = true;
+  ap_uint<2> row = 0;   // in the tile
+  ap_uint<5> word = 0;  // in the row
+  static_assert(TILE_ROWS == 4, "row counts modulo TILE_ROWS");
+
+  // Tiles, rows and words are one flat loop, so the pipeline never drains between rows. It is free-running,
+  // because a stall signal to every DSP of the lane would be the design's widest net.
+scan_words:
+  for (uint32_t i = 0; i < header.lane_words; i++) {
+#pragma HLS pipeline II=1 style=frp
+#pragma HLS loop_tripcount min=9 max=4194304
+    const Word values = words.read();
+    if (at_terms) {
+      tile_terms = values;
+      at_terms = false;
+      continue;
+    }
+
+    Word queries[QUERIES];
+#pragma HLS array_partition variable=queries type=complete
+  fetch_queries:
+    for (int part = 0; part < QUERIES * WORD_PARTS; part++) {
+#pragma HLS unroll
+      queries[part / WORD_PARTS].parts[part % WORD_PARTS] = store[word][part];
+    }
+    Arithmetic::Sum sums[QUERIES];
+#pragma HLS array_partition variable=sums type=complete
+    Arithmetic::multiply(values, queries, sums);
+
+    Row result;
+  accumulate:
+    for (int q = 0; q < QUERIES; q++) {
+#pragma HLS unroll
+      totals[q] = sums[q] + (word == 0 ? Arithmetic::Sum(0) : totals[q]);
+      result.dots[q] = Arithmetic::narrow(totals[q]);
+    }
+
+    if (word == last_word) {
+      result.terms.scale = tile_terms.parts[4 * row];
+      result.terms.offset = tile_terms.parts[4 * row + 1];
+      result.terms.square = tile_terms.parts[4 * row + 2];
+      result.terms.bounds = tile_terms.parts[4 * row + 3];
+      rows.write(result);
+      at_terms = row == TILE_ROWS - 1;
+      row++;
+      word = 0;
+    } else {
+      word++;
+    }
+  }
+}

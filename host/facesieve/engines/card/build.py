@@ -1,0 +1,180 @@
+"""A bitstream's parameters, and the kernels and connections that follow from them.
+
+They are written once, in bitstreams/NAME/build.toml. The C++ header, the RTL's parameters and the
+link settings are generated from this class, and the xclbin carries it as JSON for the host.
+"""
+
+import json
+import sys
+import zlib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from facesieve.errors import EngineError
+
+LAYOUT = 1  # goes up whenever the rows, the job or the results change their format
+WORD_BYTES = 64  # what a lane reads in one clock
+TILE_ROWS = 4  # rows whose terms share a word
+TERM_BYTES = WORD_BYTES // TILE_ROWS
+MAX_DIM = 1024
+LINK_DEPTH = 32  # beats in the FIFO between two kernels
+SORTER = "facesieve_sort"
+
+
+class Port(NamedTuple):
+    """A kernel's memory argument, with its own AXI master and HBM pseudo-channel."""
+
+    name: str
+    bank: int
+
+
+class Kernel(NamedTuple):
+    """An HLS kernel. Its arguments are `ports`, then `streams`."""
+
+    name: str
+    ports: tuple[Port, ...]
+    streams: tuple[str, ...]
+    slr: int
+
+
+class Link(NamedTuple):
+    """An AXI-Stream between two kernels."""
+
+    source: str
+    source_port: str
+    sink: str
+    sink_port: str
+    depth: int = LINK_DEPTH
+
+
+@dataclass(frozen=True)
+class Build:
+    """What a bitstream was built with."""
+
+    name: str
+    platform: str
+    values: str  # the type of a row's values in HBM
+    lanes: tuple[int, ...]  # of each scan unit
+    queries: int  # a pass
+    depth: int  # keys kept for each query
+    clock_mhz: int
+    bank_mib: int
+    layout: int = LAYOUT
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "lanes", tuple(self.lanes))
+        rules = {
+            'values must be "int8" or "float16"': self.values in ("int8", "float16"),
+            "lanes must list one to three units, one for each SLR": 1 <= len(self.lanes) <= 3,
+            "a unit must have 1 to 14 lanes, whose keys fill a beat": all(1 <= n <= 14 for n in self.lanes),
+            "there must be at most 30 lanes, for 32 AXI masters in all": self.lane_count <= 30,
+            "queries must be even, from 2 to 16": self.queries in range(2, 17, 2),
+            "depth must be at least 2": self.depth >= 2,
+            "clock_mhz and bank_mib must be positive": self.clock_mhz > 0 and self.bank_mib > 0,
+        }
+        for rule, holds in rules.items():
+            if not holds:
+                raise EngineError(f"build {self.name}: {rule}")
+
+    @classmethod
+    def from_toml(cls, path: str | Path) -> "Build":
+        """Read a build.toml. The build takes its folder's name."""
+        if sys.version_info >= (3, 11):
+            import tomllib
+        else:
+            import tomli as tomllib  # only a checkout has these files, and its dev extra has this
+
+        path = Path(path).resolve()
+        try:
+            return cls(name=path.parent.name, **tomllib.loads(path.read_text(encoding="utf-8")))
+        except (OSError, TypeError, ValueError) as error:
+            raise EngineError(f"cannot read {path}: {error}") from error
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Build":
+        """Read the description that a bitstream carries."""
+        try:
+            fields = json.loads(text)
+            if fields["layout"] != LAYOUT:
+                raise EngineError(
+                    f"the bitstream has layout version {fields['layout']} and this facesieve has {LAYOUT}:"
+                    " rebuild it from this version's source with `make xclbin`"
+                )
+            return cls(**fields)
+        except (KeyError, TypeError, ValueError) as error:
+            raise EngineError(f"the bitstream does not describe a facesieve build ({error})") from error
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @property
+    def fingerprint(self) -> int:
+        """32 bits that the writer adds to every result, to tie the logic to its description."""
+        return zlib.crc32(self.to_json().encode())
+
+    @property
+    def lane_count(self) -> int:
+        return sum(self.lanes)
+
+    @property
+    def job_bank(self) -> int:
+        return self.lane_count
+
+    @property
+    def result_bank(self) -> int:
+        return self.lane_count + 1
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        """The feeder, the scan units and the writer. Lane n of the card reads bank n."""
+        units = range(len(self.lanes))
+        scans = []
+        for unit in units:
+            ports = tuple(Port(f"bank{n}", sum(self.lanes[:unit]) + n) for n in range(self.lanes[unit]))
+            scans.append(Kernel(f"facesieve_scan{unit}", ports, ("job", "keys"), slr=unit))
+        outputs = ("settings", *(f"job{unit}" for unit in units))
+        return (
+            Kernel("facesieve_feed", (Port("job", self.job_bank),), outputs, slr=0),
+            *scans,
+            Kernel("facesieve_write", (Port("results", self.result_bank),), ("sorted",), slr=0),
+        )
+
+    @property
+    def links(self) -> tuple[Link, ...]:
+        feed, *scans, write = (kernel.name for kernel in self.kernels)
+        return (
+            Link(feed, "settings", SORTER, "settings"),
+            *(Link(feed, f"job{unit}", scan, "job") for unit, scan in enumerate(scans)),
+            *(Link(scan, "keys", SORTER, f"keys{unit}") for unit, scan in enumerate(scans)),
+            Link(SORTER, "sorted", write, "sorted"),
+        )
+
+    @property
+    def sorter_parameters(self) -> dict[str, int]:
+        return {
+            "UNITS": len(self.lanes),
+            "KEYS": max(self.lanes),
+            "QUERIES": self.queries,
+            "DEPTH": self.depth,
+        }
+
+    @property
+    def result_words(self) -> int:
+        """64-bit words in a pass's results: the entries, then status, clocks, fingerprint and checksum."""
+        return self.queries * self.depth + 4
+
+    @property
+    def value_bytes(self) -> int:
+        return 1 if self.values == "int8" else 2
+
+    def row_bytes(self, padded_dim: int) -> int:
+        """HBM that one row takes, with its terms."""
+        return padded_dim * self.value_bytes + TERM_BYTES
+
+    def capacity(self, padded_dim: int) -> int:
+        """The rows that one card holds."""
+        if padded_dim > MAX_DIM:
+            return 0
+        tiles = (self.bank_mib << 20) // (TILE_ROWS * self.row_bytes(padded_dim))
+        return tiles * TILE_ROWS * self.lane_count

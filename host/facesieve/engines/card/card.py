@@ -1,0 +1,126 @@
+"""One card's buffers, and the passes in flight on it."""
+
+import secrets
+import threading
+import time
+from collections import deque
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+
+from facesieve.engines.card.layout import Job, Results, Shape
+from facesieve.engines.card.protocol import Buffer, Device, Run
+from facesieve.errors import EngineError
+
+SLOTS = 2  # one pass runs while the host refines the other
+
+# Kernels pair up their jobs by order alone, so two engines on one card must not interleave their starts.
+_STARTING = threading.Lock()
+
+
+class CardFault(EngineError):
+    """A card returned something that cannot be right."""
+
+    def __init__(self, device: Device, what: str) -> None:
+        super().__init__(
+            f"card fault: {device.name} returned {what}. The next search loads the gallery again. If the fault"
+            " stays, reset the card with `xbutil reset` and check that the bitstream met timing"
+        )
+
+
+@dataclass
+class _Slot:
+    job: Buffer
+    results: Buffer
+    run: Run
+    mask: np.ndarray | None = None  # the one that `job` holds on the card
+
+
+class Card:
+    """A device, with a buffer for each lane once `allocate` has been called."""
+
+    def __init__(self, device: Device, timeout: float | None) -> None:
+        self.device = device
+        self.banks: list[Buffer] = []
+        self._timeout = device.timeout if timeout is None else timeout
+        self._slots: list[_Slot] = []
+        self._flying: deque[tuple[_Slot, Job, int]] = deque()
+        self._sequence = secrets.randbits(32)  # so that no other engine's results can pass for ours
+        self._stuck: str | None = None
+
+    @property
+    def has_free_slot(self) -> bool:
+        return len(self._flying) < SLOTS
+
+    def allocate(self, shape: Shape, tiles: int) -> None:
+        """Make room for `tiles` in each lane. If that fails, nothing stays allocated."""
+        build = self.device.build
+        with ExitStack() as undo:
+
+            def buffer(bank: int, size: int) -> Buffer:
+                made = self.device.allocate(bank, size)
+                undo.callback(made.free)
+                return made
+
+            banks = [buffer(lane, tiles * shape.tile_bytes) for lane in range(build.lane_count)]
+            slots = []
+            for _ in range(SLOTS):
+                job = buffer(build.job_bank, shape.mask_start + shape.mask_bytes(tiles))
+                results = buffer(build.result_bank, 8 * build.result_words)
+                slots.append(_Slot(job, results, self.device.bind(job, banks, results)))
+            undo.pop_all()
+        self._shape, self.banks, self._slots = shape, banks, slots
+
+    def free(self) -> None:
+        """Erase the last queries and free every buffer. No pass may be in flight."""
+        banks, slots, self.banks, self._slots = self.banks, self._slots, [], []
+        for slot in slots:
+            slot.job.host[: self._shape.mask_start] = 0
+            slot.job.to_device(0, self._shape.mask_start)
+            banks += [slot.job, slot.results]
+        for buffer in banks:
+            buffer.free()
+
+    def start(self, job: Job) -> None:
+        """Queue a pass. There must be a free slot."""
+        slot = self._slots[bool(self._flying) and self._flying[0][0] is self._slots[0]]
+        self._sequence = (self._sequence + 1) % 2**32
+        job.write(self._shape, self._sequence, slot.job.host)
+        end = self._shape.mask_start
+        if job.mask is not None and job.mask is not slot.mask:
+            end = job.write_mask(self._shape, slot.job.host)
+        slot.job.to_device(0, end)
+        slot.mask = job.mask
+        self._flying.append((slot, job, self._sequence))
+        with _STARTING:
+            slot.run.start()
+
+    def finish(self) -> Results:
+        """Wait for the oldest pass."""
+        slot, job, sequence = self._land()
+        slot.results.from_device(0, 8 * self.device.build.result_words)
+        try:
+            return Results.read(self.device.build, job, sequence, slot.results.host)
+        except ValueError as error:
+            raise CardFault(self.device, str(error)) from None
+
+    def drain(self) -> None:
+        """Wait for the passes that an interrupted search left behind."""
+        while self._flying:
+            self._land()
+
+    def _land(self) -> tuple[_Slot, Job, int]:
+        if self._stuck:
+            raise EngineError(self._stuck)
+        run, began = self._flying[0][0].run, time.monotonic()
+        while not run.done():
+            waited = time.monotonic() - began
+            if waited > self._timeout:
+                self._stuck = (
+                    f"{self.device.name} did not finish a pass within {self._timeout:g} s. Its kernels cannot be"
+                    " stopped: end this program and reset the card with `xbutil reset`"
+                )
+                raise EngineError(self._stuck)
+            time.sleep(min(waited / 50, 0.01))  # frees the GIL, and adds at most 2% to a pass
+        return self._flying.popleft()

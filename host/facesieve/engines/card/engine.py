@@ -1,0 +1,163 @@
+"""The card engine: exact search in which the cards do all the scanning."""
+
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from numbers import Real
+from pathlib import Path
+
+import numpy as np
+
+from facesieve.engines.card.build import MAX_DIM, Build
+from facesieve.engines.card.card import Card, CardFault
+from facesieve.engines.card.numbers import Queries
+from facesieve.engines.card.protocol import Device
+from facesieve.engines.card.resident import Resident
+from facesieve.engines.card.search import Search, Share
+from facesieve.errors import EngineError, InputError
+from facesieve.sieve import Collector, Hits, Rows
+from facesieve.standard import Features, Space
+
+_BATCH_PASSES = 256  # queries are taken this many passes' worth at a time, which bounds a search's memory
+
+
+class CardEngine:
+    """Searches on the cards numbered `devices` (by default, all that `xclbin` fits), through `driver`.
+
+    `timeout` is the seconds that one pass may take. An engine keeps one gallery in HBM, so give each
+    gallery its own: they can share a card. Any thread may call it, and searches take turns.
+    """
+
+    def __init__(
+        self,
+        xclbin: str | Path,
+        devices: Sequence[int] | None = None,
+        driver: str = "xrt",
+        timeout: float | None = None,
+    ) -> None:
+        from facesieve.engines.card.drivers import open_devices
+
+        _check_timeout(timeout)
+        self._adopt(open_devices(xclbin, devices, driver, timeout), timeout)
+
+    @classmethod
+    def on(cls, devices: Sequence[Device], timeout: float | None = None) -> "CardEngine":
+        """An engine on devices that are already open. It closes them when it is closed."""
+        _check_timeout(timeout)
+        if len({device.build for device in devices}) != 1:
+            raise InputError("a card engine needs one or more cards, all with the same bitstream")
+        engine = cls.__new__(cls)
+        engine._adopt(devices, timeout)
+        return engine
+
+    def _adopt(self, devices: Sequence[Device], timeout: float | None) -> None:
+        self.build: Build = devices[0].build
+        self._cards = [Card(device, timeout) for device in devices]
+        self._resident = Resident(self._cards)
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def capacity(self, space: Space) -> int:
+        """The rows of such a gallery that the cards hold."""
+        return len(self._cards) * self.build.capacity(space.padded)
+
+    def load(self, rows: Rows) -> None:
+        """Send new rows to the cards now, which the next search would otherwise do."""
+        with self._holding(rows, len(rows)):
+            pass
+
+    def search(
+        self,
+        rows: Rows,
+        queries: Features,
+        k: int | None,
+        max_distance: float,
+        mask: np.ndarray | None,
+        groups: np.ndarray | None,
+    ) -> Hits:
+        return self.search_part(rows, queries, k, max_distance, mask, groups)[0]
+
+    def search_part(
+        self,
+        rows: Rows,
+        queries: Features,
+        k: int | None,
+        max_distance: float,
+        mask: np.ndarray | None,
+        groups: np.ndarray | None,
+        stop: int | None = None,
+        max_passes: int | None = None,
+    ) -> tuple[Hits, np.ndarray]:
+        """`search` over the first `stop` rows, with at most `max_passes` for a query on each card.
+
+        Also returns, for each query, whether that left it unfinished, in which case it may lack hits.
+        """
+        stop = len(rows) if stop is None else min(stop, len(rows))
+        if not stop or not len(queries):
+            return Hits.empty(len(queries), "card"), np.zeros(len(queries), bool)
+        shares = [Share(card, n, stop, len(self._cards), mask) for n, card in enumerate(self._cards)]
+        hits, unfinished, step = [], [], _BATCH_PASSES * self.build.queries
+        for first in range(0, len(queries), step):
+            batch = queries[first : first + step]
+            collector = Collector(rows, batch, k, max_distance, groups)
+            with self._holding(rows, stop):
+                encoded = Queries.encode(self.build, rows, batch, self._resident.near_radius)
+                search = Search(shares, encoded, collector, math.inf if max_passes is None else max_passes)
+                unfinished.append(search.run())
+            hits.append(collector.hits("card", search.passes))
+        return Hits.concatenate(hits), np.concatenate(unfinished)
+
+    def forget(self, rows: Rows, removed: np.ndarray) -> None:
+        with self._lock:
+            if not self._closed:
+                self._resident.forget(rows, np.asarray(removed, np.int64))
+
+    def close(self) -> None:
+        """Erase the gallery from HBM and let go of the cards."""
+        with self._lock, ExitStack() as closing:
+            if self._closed:
+                return
+            self._closed = True
+            for card in self._cards:
+                closing.callback(card.device.close)
+            self._resident.erase_all()
+            with suppress(EngineError):  # a card that hangs may still use its buffers, so it keeps them
+                for card in self._cards:
+                    card.drain()
+                self._resident.release()
+
+    def __enter__(self) -> "CardEngine":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextmanager
+    def _holding(self, rows: Rows, stop: int) -> Iterator[None]:
+        """Sole use of the cards, idle and holding the first `stop` rows."""
+        if rows.space.dim > MAX_DIM:
+            raise EngineError(
+                f"a card takes dimensions up to {MAX_DIM}, not {rows.space.dim}: use the CPU engine"
+            )
+        if stop > (capacity := self.capacity(rows.space)):
+            raise EngineError(
+                f"{stop:,} rows do not fit in HBM, which holds {capacity:,} of dimension {rows.space.dim}:"
+                ' add a card, or use engine="auto" to search the rest on the CPU'
+            )
+        with self._lock:
+            if self._closed:
+                raise EngineError("the card engine is closed")
+            for card in self._cards:
+                card.drain()
+            self._resident.update(rows, stop)
+            try:
+                yield
+            except CardFault:
+                self._resident.distrust()
+                raise
+
+
+def _check_timeout(timeout: float | None) -> None:
+    if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
+        raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")

@@ -1,0 +1,124 @@
+"""Where things lie in HBM: a lane's rows, a job and its results. hls/config.h is the other side."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from facesieve.engines.card.build import TERM_BYTES, TILE_ROWS, WORD_BYTES, Build
+
+NO_ROW = 0xFFFFFFFF  # in an empty entry of the results
+_HEADER_PARTS = 8  # the length, and the Header of config.h
+_QUERY_PARTS = 3 + 10  # a query's settings and factors
+
+
+class Shape(NamedTuple):
+    """The sizes that follow from a build and a gallery's padded dimension."""
+
+    build: Build
+    dim: int
+
+    @property
+    def value_bytes(self) -> int:
+        return self.dim * self.build.value_bytes
+
+    @property
+    def tile_bytes(self) -> int:
+        return TILE_ROWS * self.build.row_bytes(self.dim)
+
+    @property
+    def mask_start(self) -> int:
+        """The bytes of a job that come before its mask."""
+        return 4 * _HEADER_PARTS + self.build.queries * (4 * _QUERY_PARTS + self.value_bytes)
+
+    def tiles(self, rows: int) -> int:
+        """In each lane of a card that holds `rows`."""
+        return -(-rows // (TILE_ROWS * self.build.lane_count))
+
+    def mask_bytes(self, tiles: int) -> int:
+        return 4 * -(-tiles * TILE_ROWS * self.build.lane_count // 32)
+
+    def lane(self, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Views of a lane's bytes: terms (tiles, 4, 16) and values (tiles, 4, value_bytes)."""
+        tiles = memory[: len(memory) - len(memory) % self.tile_bytes].reshape(-1, self.tile_bytes)
+        terms, values = tiles[:, :WORD_BYTES], tiles[:, WORD_BYTES:]
+        return terms.reshape(-1, TILE_ROWS, TERM_BYTES), values.reshape(-1, TILE_ROWS, self.value_bytes)
+
+
+class Job(NamedTuple):
+    """One pass over one card's rows."""
+
+    rows: int
+    mask: np.ndarray | None  # a bit for each row, lowest first
+    settings: np.ndarray  # int32 (queries, 3): floor, cursor key, cursor row
+    factors: np.ndarray  # with codes, as `numbers.Queries` has them
+    codes: np.ndarray
+
+    def write(self, shape: Shape, sequence: int, memory: np.ndarray) -> None:
+        """Fill in all but the mask."""
+        tiles, masked, count = shape.tiles(self.rows), self.mask is not None, len(self.codes)
+        parts = memory[: shape.mask_start].view(np.uint32)
+        parts[:] = 0
+        parts[:_HEADER_PARTS] = (
+            len(parts) - 1 + masked * shape.mask_bytes(tiles) // 4,
+            sequence,
+            self.rows,
+            tiles * TILE_ROWS,
+            tiles * shape.tile_bytes // WORD_BYTES,
+            shape.value_bytes // WORD_BYTES,
+            count,
+            masked,
+        )
+        at = _HEADER_PARTS
+        for each in (self.settings, self.factors):
+            parts[at : at + each.size] = each.view(np.uint32).ravel()
+            at += each.size // count * shape.build.queries
+        # A lane takes the first word of every query, then the second, and so on.
+        words = memory[4 * at : shape.mask_start].reshape(-1, shape.build.queries, WORD_BYTES)
+        words[:, :count] = self.codes.view(np.uint8).reshape(count, -1, WORD_BYTES).swapaxes(0, 1)
+
+    def write_mask(self, shape: Shape, memory: np.ndarray) -> int:
+        """Fill in the mask, and return where the job ends."""
+        assert self.mask is not None
+        end = shape.mask_start + shape.mask_bytes(shape.tiles(self.rows))
+        memory[shape.mask_start : shape.mask_start + len(self.mask)] = self.mask
+        memory[shape.mask_start + len(self.mask) : end] = 0
+        return end
+
+
+class Results(NamedTuple):
+    """What the sorter kept: for each query, `counts` entries, best first, and then empty ones."""
+
+    keys: np.ndarray  # int32 (queries, depth)
+    rows: np.ndarray  # int64 (queries, depth), numbered on their own card
+    counts: np.ndarray
+    clocks: int  # that the scan took
+    stalls: int  # clocks on which the sorter held a scan unit up
+
+    @classmethod
+    def read(cls, build: Build, job: Job, sequence: int, memory: np.ndarray) -> "Results":
+        """Copy the results of `job` out of `memory`. Raises ValueError unless they could be right."""
+        words = memory[: 8 * build.result_words].view(np.uint64)
+        status, clocks, fingerprint, checksum = words[-4:].tolist()
+        if checksum != int(words[:-1].sum()):
+            raise ValueError("results that fail their checksum")
+        if status != sequence:
+            raise ValueError(f"results marked {status:#x} for job {sequence:#x}")
+        if fingerprint != build.fingerprint:
+            raise ValueError(f"results from logic that was not built as {build.name}")
+
+        entries = words[: len(job.codes) * build.depth].view(np.int64).reshape(-1, build.depth)
+        keys, rows = (entries >> 32).astype(np.int32), entries & NO_ROW
+        real = rows != NO_ROW
+        # With its row's bits flipped, an entry is one number that falls along the list.
+        ranks, (floors, cursor_keys, cursor_rows) = entries ^ NO_ROW, job.settings.astype(np.int64).T
+        disordered = (ranks[:, 1:] >= ranks[:, :-1]) | ~real[:, :-1]
+        if (disordered & real[:, 1:]).any() or (
+            ranks[:, 0] > (cursor_keys << 32 | cursor_rows ^ NO_ROW)
+        ).any():
+            raise ValueError("keys that are out of order")
+        found = rows[real]
+        if (found >= job.rows).any() or (real & (keys < floors[:, None])).any():
+            raise ValueError("a row that is out of range")
+        if job.mask is not None and not (job.mask[found >> 3] >> (found & 7) & 1).all():
+            raise ValueError("a row that is masked out")
+        return cls(keys, rows, real.sum(axis=1), clocks & 0xFFFFFFFF, clocks >> 32)
