@@ -2,8 +2,10 @@
 //
 // It takes a token on every clock and gives it back DEPTH clocks later. Tokens cannot overtake, so
 // each one finds the array as if all before it had finished. An INSERT comes out with the rank that
-// no longer fits, and a TAKE with the best that was left. A cell talks only to its neighbours, so
-// depth costs area but no clock rate.
+// no longer fits, and a TAKE with the best that was left. A TAKE leaves a hole, so a query that has
+// had one needs all DEPTH of them before its next INSERT.
+//
+// A cell talks only to its neighbours, so depth costs area but does not lengthen any path.
 `timescale 1ns / 1ps
 
 module sorter_array #(
