@@ -39,7 +39,7 @@ class Rows:
         return self._count
 
     def locate(self, numbers: np.ndarray) -> Iterator[tuple[Segment, np.ndarray, np.ndarray]]:
-        """For each segment that holds some of the rows `numbers`: which those are, and their indices in it."""
+        """For each segment with some of the rows `numbers`: which those are, and their indices in it."""
         owners = np.searchsorted(self.table[:, START], numbers, "right") - 1
         for owner in np.unique(owners):
             places = np.flatnonzero(owners == owner)

@@ -32,23 +32,29 @@ def _compile_for(count: int) -> Any:
     ) -> None:
         """Write 32 sums for each of `count` queries, whose codes are interleaved four at a time.
 
-        `rows` is a strip of the high plane if `coarse`, or else a joined one. Each step also prefetches at
-        both pointers of `ahead`, which move by `pace` bytes: memory then works while the multipliers do.
+        `rows` is a strip of the high plane if `coarse`, or else a joined one. Meanwhile it prefetches
+        `pace / 64` of a strip at `ahead`, in each plane that is in use, so that memory works while the
+        multipliers do. It finishes one plane before it starts the other: memory is fastest in one stream.
         """
         tile, steps = zero_tile(vectors), width >> 3
         if coarse:
             for step in range(steps):
-                prefetch(ahead[0] + step * pace)
-                prefetch(ahead[1] + step * pace)
+                prefetch(ahead[0] + 2 * step * pace)
+                prefetch(ahead[0] + (2 * step + 1) * pace)
                 first, second = load(rows + step * LINE, LINE), load(rows + (steps + step) * LINE, LINE)
                 tile = add_outer(tile, first & 0xF0, second & 0xF0, queries + step * count)
                 tile = add_outer(tile, first << 4, second << 4, queries + (steps + step) * count)
         else:
-            for step in range(2 * steps):
-                prefetch(ahead[0] + step * pace)
-                prefetch(ahead[1] + step * pace)
-                first, second = load(rows + step * 2 * LINE, LINE), load(rows + (step * 2 + 1) * LINE, LINE)
-                tile = add_outer(tile, first, second, queries + step * count)
+            for plane in ahead:
+                for step in range(steps):
+                    prefetch(plane + 2 * step * pace)
+                    prefetch(plane + (2 * step + 1) * pace)
+                    first, second = (
+                        load(rows + step * 2 * LINE, LINE),
+                        load(rows + (step * 2 + 1) * LINE, LINE),
+                    )
+                    tile = add_outer(tile, first, second, queries + step * count)
+                rows, queries = rows + steps * 2 * LINE, queries + steps * count
         store_tile(out, tile)
 
     return dots

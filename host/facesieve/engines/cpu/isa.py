@@ -140,7 +140,7 @@ def store_tile(_: Any, where: Any, tile: Any) -> Any:
 
 @intrinsic
 def transpose(_: Any, source: Any, stride: Any, target: Any) -> Any:
-    """Read 16 words from each of 16 rows, `stride` bytes apart, and write word 0 of each row, then word 1..."""
+    """Read 16 words from each of 16 rows, `stride` bytes apart, and write them column by column."""
 
     def emit(_context: Any, builder: Any, _: Any, args: Any) -> None:
         size = PATH.lanes

@@ -136,27 +136,21 @@ def _sieve(
     for term in (SCALE, OFFSET, RADIUS, error):
         prefetch(columns.terms + (term * capacity + later))
         prefetch(columns.terms + (term * capacity + later + STRIP // 2))
-    if coarse:
-        steps, one, other = (
-            width >> 3,
-            columns.high + later * half,
-            columns.high + (later + STRIP // 2) * half,
-        )
-    else:
-        steps, one, other = width >> 2, columns.high + later * half, columns.low + later * half
+    if not coarse:
         rows = scratch(np.uint8, _JOINED)
         join(columns.high + index * half, columns.low + index * half, width, rows)
 
     group = 1 if work.count <= _NARROW else WIDE
     pace = (LINE * group + work.count - 1) // work.count if work.count > group else LINE
+    high, low = columns.high + later * half, columns.low + later * half
     terms, middle = columns.terms + index, COARSE_MIDDLE if coarse else 0
     for first in range(0, work.count, group):
         queries = work.woven + first * (width >> 2)
         if group == 1:
-            narrow_dots(coarse, rows, width, queries, sums, (one, other), pace)
+            narrow_dots(coarse, rows, width, queries, sums, (high, low), pace)
         else:
-            wide_dots(coarse, rows, width, queries, sums, (one, other), pace)
-        one, other = one + steps * pace, other + steps * pace
+            wide_dots(coarse, rows, width, queries, sums, (high, low), pace)
+        high, low = high + (width >> 2) * pace, low + (width >> 2) * pace
         for query in range(first, min(first + group, work.count)):
             own = sums + (query - first) * STRIP
             excess = (128 - _BYTE_BIAS - middle) * np.int64(work.terms[6 * query + CODE_SUM])
@@ -182,7 +176,7 @@ def _sieve(
 
 @routine
 def _dense(ledger: Ledger, work: Work, columns: Columns, index: int, live: int) -> None:
-    """Refine the `live` rows of a strip for every query, as many rows at a time as stay in the first cache."""
+    """Refine a strip's `live` rows for every query, as many rows at a time as fit the first cache."""
     rule, restored = ledger.rule, scratch(np.float64, MAX_DIM)
     squares, rows = scratch(np.float64, STRIP), scratch(np.int64, STRIP)
     while live:
