@@ -17,7 +17,10 @@ from facesieve.cli.output import note
 from facesieve.errors import FacesieveError, InputError
 
 # "module:function", in the order that --help lists them. The function's docstring is its help.
-COMMANDS: list[str] = []
+COMMANDS: list[str] = [
+    "bench:bench",
+    "devices:devices",
+]
 
 app = typer.Typer(
     add_completion=False,

@@ -1,0 +1,64 @@
+"""A card through pyxrt, XRT's own Python binding, from XRT 2.13 on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyxrt
+
+from facesieve.engines.card.build import Kernel
+from facesieve.engines.card.xclbin import Bitstream
+
+_TO_DEVICE = pyxrt.xclBOSyncDirection.XCL_BO_SYNC_BO_TO_DEVICE
+_FROM_DEVICE = pyxrt.xclBOSyncDirection.XCL_BO_SYNC_BO_FROM_DEVICE
+
+
+class Memory:
+    def __init__(self, bo: Any) -> None:
+        self.bo = bo
+        # pyxrt's view does not keep the buffer alive. An array made from this object does.
+        self.__array_interface__ = np.frombuffer(bo.map(), np.uint8).__array_interface__
+
+    def sync(self, to_device: bool, start: int, stop: int) -> None:
+        self.bo.sync(_TO_DEVICE if to_device else _FROM_DEVICE, stop - start, start)
+
+
+class Launch:
+    def __init__(self, kernel: Any, memories: Sequence[Memory]) -> None:
+        self._run = pyxrt.run(kernel)
+        for index, memory in enumerate(memories):
+            self._run.set_arg(index, memory.bo)
+
+    def start(self) -> None:
+        self._run.start()
+
+    def state(self) -> int:
+        return int(self._run.state())  # run.wait() would hold the GIL and ignore Ctrl-C
+
+
+class Card:
+    def __init__(self, index: int) -> None:
+        try:
+            self._device = pyxrt.device(index)
+        except RuntimeError as error:
+            raise IndexError(index) from error
+        self.shell: str = self._device.get_info(pyxrt.xrt_info_device.name)
+
+    def load(self, bitstream: Bitstream) -> None:
+        device, path, kernels = self._device, str(bitstream.path), bitstream.build.kernels
+        # Once a hardware context can be exclusive, the older calls are deprecated.
+        if hasattr(getattr(pyxrt, "hw_context", None), "access_mode"):
+            uuid = device.register_xclbin(pyxrt.xclbin(path))
+            context = pyxrt.hw_context(device, uuid, pyxrt.hw_context.access_mode.exclusive)
+            self._kernels = {k.name: pyxrt.kernel(context, k.name) for k in kernels}
+        else:
+            uuid = device.load_xclbin(path)
+            exclusive = pyxrt.kernel.cu_access_mode.exclusive
+            self._kernels = {k.name: pyxrt.kernel(device, uuid, k.name, exclusive) for k in kernels}
+
+    def allocate(self, kernel: Kernel, argument: int, size: int) -> Memory:
+        group = self._kernels[kernel.name].group_id(argument)
+        return Memory(pyxrt.bo(self._device, size, pyxrt.bo.flags.normal, group))
+
+    def prepare(self, kernel: Kernel, memories: Sequence[Memory]) -> Launch:
+        return Launch(self._kernels[kernel.name], memories)

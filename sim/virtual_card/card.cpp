@@ -1,0 +1,228 @@
+#include "card.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/eventfd.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <fstream>
+#include <sstream>
+#include <thread>
+
+namespace {
+
+constexpr uint64_t PAGE = 4096;
+constexpr uint8_t POISON = 0xA5;  // what HBM holds until the host syncs to it
+
+// Vitis HLS puts pointer argument n in the two registers at 0x10 + 12 n bytes.
+uint64_t pointer_argument(const ert_start_kernel_cmd& command, size_t n) {
+    uint64_t address;
+    std::memcpy(&address, &command.cu_mask + 1 + command.extra_cu_masks + 4 + 3 * n, sizeof address);
+    return address;
+}
+
+std::string section(const axlf* xclbin, axlf_section_kind kind) {
+    const axlf_section_header* header = xclbin::get_axlf_section(xclbin, kind);
+    if (!header) return {};
+    return {reinterpret_cast<const char*>(xclbin) + header->m_sectionOffset, header->m_sectionSize};
+}
+
+Panel& map_panel(const std::string& path) {
+    int fd = open(path.c_str(), O_RDWR | O_CLOEXEC);
+    void* panel = mmap(nullptr, sizeof(Panel), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    close(fd);
+    return *static_cast<Panel*>(panel);
+}
+
+}  // namespace
+
+Card::Card(std::string folder) : panel(map_panel(folder + "/panel")), folder_(std::move(folder)) {
+    std::thread(&Card::serve, this).detach();
+}
+
+int Card::lock(const std::string& name, bool exclusive) const {
+    int fd = open((folder_ + "/" + name + ".lock").c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0600);
+    if (flock(fd, (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB) == 0) return fd;
+    close(fd);
+    return -1;
+}
+
+// Another process may be reading the file, so it changes in one step.
+void Card::publish(const std::string& name, const std::string& content) const {
+    std::string draft = folder_ + "/draft." + std::to_string(getpid());
+    std::ofstream(draft, std::ios::binary) << content;
+    rename(draft.c_str(), (folder_ + "/" + name).c_str());
+}
+
+int Card::program(const axlf* xclbin) {
+    if (panel.hung) return EDEADLK;
+    char uuid[37];
+    uuid_unparse(xclbin->m_header.uuid, uuid);
+    std::string shell, loaded;
+    std::ifstream(folder_ + "/rom.u.0/VBNV") >> shell;
+    std::ifstream(folder_ + "/xclbinuuid") >> loaded;
+    if (shell != reinterpret_cast<const char*>(xclbin->m_header.m_platformVBNV)) return EOPNOTSUPP;
+    if (loaded != uuid) {  // an open context pins the bitstream
+        int pin = lock("bitstream", true);
+        if (pin < 0) return EBUSY;
+        close(pin);
+    }
+
+    std::scoped_lock guard(mutex_, logic_mutex_);
+    const std::string topology = section(xclbin, MEM_TOPOLOGY), layout = section(xclbin, IP_LAYOUT),
+                      wiring = section(xclbin, CONNECTIVITY);
+    const auto& memories = *reinterpret_cast<const mem_topology*>(topology.data());
+    const auto& ips = *reinterpret_cast<const ip_layout*>(layout.data());
+    const auto& wires = *reinterpret_cast<const connectivity*>(wiring.data());
+    if (uuid_ != uuid) {
+        if (int error = load_logic(section(xclbin, BITSTREAM))) return error;
+        uuid_ = uuid;
+        banks_.clear();
+        units_.clear();
+        for (auto* m = memories.m_mem_data; m < memories.m_mem_data + memories.m_count; m++)
+            if (m->m_type == MEM_HBM) banks_.push_back({m->m_base_address, m->m_used ? m->m_size << 10 : 0, {}});
+        for (auto* ip = ips.m_ip_data; ip < ips.m_ip_data + ips.m_count; ip++)
+            if (ip->m_base_address != UINT64_MAX)  // a free-running kernel has no registers
+                units_.push_back({reinterpret_cast<const char*>(ip->m_name), {}, {}});
+        for (auto* wire = wires.m_connection; wire < wires.m_connection + wires.m_count; wire++)
+            if (size_t(wire->mem_data_index) < banks_.size())
+                units_[wire->m_ip_layout_index].banks.push_back(wire->mem_data_index);
+    }
+
+    std::ostringstream status;  // slot, index, name, address, state and use count
+    const ip_data* ip = ips.m_ip_data;
+    for (size_t n = 0; n < units_.size(); n++)
+        status << "0," << n << ',' << units_[n].name << ",0x" << std::hex << ip[n].m_base_address << ",0x4,0\n";
+    publish("kds_custat_raw", status.str());
+    publish("icap.u.0/mem_topology", topology);
+    publish("icap.u.0/group_topology", topology);
+    publish("icap.u.0/ip_layout", layout);
+    publish("xclbinuuid", uuid_ + "\n");
+    return 0;
+}
+
+// A virtual xclbin's bitstream is a libcard.so: the HLS source and the Verilated sorter.
+int Card::load_logic(const std::string& library) {
+    int fd = memfd_create("bitstream", MFD_CLOEXEC);  // stays open, so that the path stays unique
+    std::string path = "/proc/self/fd/" + std::to_string(fd);
+    std::ofstream(path, std::ios::binary) << library;
+    void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (!handle) {
+        close(fd);
+        return EINVAL;
+    }
+    if (logic_) close_(logic_);
+    logic_ = reinterpret_cast<void* (*)()>(dlsym(handle, "card_open"))();
+    pass_ = reinterpret_cast<decltype(pass_)>(dlsym(handle, "card_pass"));
+    close_ = reinterpret_cast<decltype(close_)>(dlsym(handle, "card_close"));
+    return 0;
+}
+
+int Card::unit_index(const std::string& name) {
+    std::lock_guard guard(mutex_);
+    for (size_t n = 0; n < units_.size(); n++)
+        if (units_[n].name == name) return n;
+    return -1;
+}
+
+std::shared_ptr<Region> Card::allocate(unsigned index, uint64_t size) {
+    std::lock_guard guard(mutex_);
+    if (index >= banks_.size() || panel.fault == Fault::full_bank) return nullptr;
+    Bank& bank = banks_[index];
+    size = (size + PAGE - 1) / PAGE * PAGE;
+    uint64_t address = bank.base;  // first fit
+    for (auto& [start, entry] : bank.regions)
+        if (auto region = entry.lock(); region && start < address + size) address = start + region->size;
+    if (address + size > bank.base + bank.size) return nullptr;
+
+    Stopwatch watch{panel.memory_ns};
+    auto* bytes = static_cast<uint8_t*>(aligned_alloc(PAGE, size));
+    if (!bytes) return nullptr;
+    std::memset(bytes, POISON, size);
+    std::shared_ptr<Region> region(new Region{address, size, {bytes, free}});
+    bank.regions[address] = region;
+    panel.allocations++;
+    return region;
+}
+
+int Card::submit(Command command, int event_fd) {
+    std::lock_guard guard(mutex_);
+    size_t unit = __builtin_ffs(command->cu_mask) - 1;
+    if (unit >= units_.size()) return EINVAL;
+    command->state = ERT_CMD_STATE_QUEUED;
+    units_[unit].queue.push_back({std::move(command), event_fd});
+    changed_.notify_all();
+    return 0;
+}
+
+void Card::abort(int event_fd) {
+    std::unique_lock guard(mutex_);
+    changed_.wait(guard, [&] { return !running_; });
+    for (Unit& unit : units_) {
+        auto theirs = [&](const Start& start) { return start.event_fd == event_fd; };
+        unit.queue.erase(std::remove_if(unit.queue.begin(), unit.queue.end(), theirs), unit.queue.end());
+    }
+}
+
+// The next pass's buffers: the job, each lane's rows, and the results. Empty if a unit was given
+// an address that is not a buffer in the bank to which it is wired.
+std::vector<std::shared_ptr<Region>> Card::arguments() {
+    std::vector<std::shared_ptr<Region>> regions;
+    for (Unit& unit : units_)
+        for (size_t n = 0; n < unit.banks.size(); n++) {
+            regions.push_back(banks_[unit.banks[n]].regions[pointer_argument(*unit.queue[0].command, n)].lock());
+            if (!regions.back()) return {};
+        }
+    return regions;
+}
+
+bool Card::run(const std::vector<std::shared_ptr<Region>>& regions) {
+    std::lock_guard guard(logic_mutex_);
+    Stopwatch watch{panel.pass_ns};
+    const Fault fault = panel.fault;
+    if (regions.empty() || fault == Fault::failed_run) return false;
+    std::vector<const void*> lanes;
+    for (size_t n = 1; n + 1 < regions.size(); n++) lanes.push_back(regions[n]->bytes.get());
+    uint8_t* results = regions.back()->bytes.get();
+
+    if (fault == Fault::corrupt_rows)  // one bit of each word of the first lane is stuck high
+        for (uint64_t n = 5; n < regions[1]->size; n += 16) regions[1]->bytes.get()[n + 2] |= 0x3C;
+    const char* error = pass_(logic_, regions[0]->bytes.get(), lanes.data(), results);
+    if (fault == Fault::corrupt_results) results[0] ^= 1;
+    if (error) fprintf(stderr, "virtual card: %s\n", error);
+    panel.passes++;
+    return !error;
+}
+
+// The units are joined by streams, so none can finish until all have been started.
+void Card::serve() {
+    auto started = [&] {
+        return !units_.empty() &&
+               std::none_of(units_.begin(), units_.end(), [](Unit& unit) { return unit.queue.empty(); });
+    };
+    std::unique_lock guard(mutex_);
+    while (true) {
+        changed_.wait(guard, started);
+        panel.hung = panel.fault == Fault::hang;
+        if (panel.hung) {
+            changed_.wait_for(guard, std::chrono::milliseconds(5));
+            continue;
+        }
+        auto regions = arguments();
+        running_ = true;
+        guard.unlock();
+        bool completed = run(regions);
+        regions.clear();
+        guard.lock();
+        running_ = false;
+        for (Unit& unit : units_) {
+            unit.queue[0].command->state = completed ? ERT_CMD_STATE_COMPLETED : ERT_CMD_STATE_ERROR;
+            eventfd_write(unit.queue[0].event_fd, 1);
+            unit.queue.pop_front();
+        }
+        changed_.notify_all();
+    }
+}

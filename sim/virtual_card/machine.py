@@ -1,0 +1,74 @@
+"""A machine with virtual cards: the sysfs tree that XRT scans, and the environment that leads there."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from facesieve.engines import XCLBIN_VARIABLE
+from facesieve.engines.card.xclbin import Bitstream
+
+BUILT = Path(__file__).resolve().parents[2] / "build"
+ROOT_VARIABLE = "VIRTUAL_CARD_ROOT"
+
+# Both as in card.hpp.
+FAULTS = ("none", "hang", "failed_run", "corrupt_results", "corrupt_rows", "full_bank", "failed_dma")
+FIELDS = (
+    *("fault", "hung", "allocations", "passes", "pass_ns", "memory_ns"),
+    *("syncs_to_device", "syncs_from_device", "bytes_to_device", "bytes_from_device"),
+)
+
+
+class Panel:
+    """A virtual card's fault switch and counters, from any process on its machine."""
+
+    def __init__(self, card: int = 0, root: Path | None = None) -> None:
+        path = Path(root or os.environ[ROOT_VARIABLE], f"dev/dri/renderD{128 + card}/panel")
+        self._words = np.memmap(path, np.uint64)
+
+    def inject(self, fault: str) -> None:
+        """Set one of FAULTS. "none" also resets a card that has hung."""
+        self._words[:2] = FAULTS.index(fault), 0
+
+    def counters(self) -> dict[str, int]:
+        return dict(zip(FIELDS, self._words.tolist(), strict=True))
+
+
+def install(root: Path, xclbin: Path, cards: int = 1) -> dict[str, str]:
+    """Put cards that take this xclbin under `root`. Returns the environment in which XRT finds them."""
+    root = root.resolve()
+    for card in range(cards):
+        address, node = f"0000:{card + 1:02x}:00.1", f"renderD{128 + card}"
+        folder = root / "sys/devices" / address
+        files = {
+            "vendor": "0x10ee\n",
+            "device": "0x500d\n",
+            "ready": "1\n",
+            "nodma": "0\n",
+            "kds_numcdmas": "0\n",
+            "kds_custat_raw": "",
+            "kds_scustat_raw": "",
+            "xclbinuuid": "00000000-0000-0000-0000-000000000000\n",
+            "rom.u.0/VBNV": Bitstream.read(xclbin).platform + "\n",
+            "icap.u.0/ip_layout": "",
+            f"drm/{node}/dev": f"226:{128 + card}\n",
+            "panel": "\0" * 8 * len(FIELDS),
+        }
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(content)
+        for link in (
+            f"sys/bus/pci/devices/{address}",
+            f"sys/bus/pci/drivers/xocl/{address}",
+            f"dev/dri/{node}",
+        ):
+            (root / link).parent.mkdir(parents=True, exist_ok=True)
+            (root / link).symlink_to(folder)
+
+    environment = {name: value for name, value in os.environ.items() if name != "XCL_EMULATION_MODE"}
+    environment |= {ROOT_VARIABLE: str(root), XCLBIN_VARIABLE: str(xclbin.resolve())}
+    environment["XILINX_XRT"] = str(BUILT / "xrt")
+    searched = {"LD_PRELOAD": "libxocl.so", "LD_LIBRARY_PATH": "lib", "PYTHONPATH": "python"}
+    for name, path in searched.items():
+        environment[name] = os.pathsep.join(filter(None, [str(BUILT / "xrt" / path), os.environ.get(name)]))
+    return environment
