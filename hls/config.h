@@ -13,6 +13,10 @@
 #define PRAGMA_TEXT(text) _Pragma(#text)
 #define PRAGMA(text) PRAGMA_TEXT(text)
 
+// A name that ends in a unit's number, which may be a macro.
+#define PASTE(name, unit) name##unit
+#define OF_UNIT(name, unit) PASTE(name, unit)
+
 // The sizes of the testbench's buffers. Only co-simulation uses them.
 #define COSIM_JOB_PARTS 8192
 #define COSIM_BANK_WORDS 1024
@@ -25,15 +29,18 @@
 
 // ---- Rows in HBM: tiles, each a word of terms and then the values of TILE_ROWS rows.
 
-constexpr int WORD_PARTS = 16;
+constexpr int WORD_PARTS = 16;  // of 32 bits. A word is one beat of a lane's AXI master.
 constexpr int TILE_ROWS = 4;
 constexpr int MAX_DIM = 1024;
 constexpr int WORD_VALUES = HALF_PRECISION ? 32 : 64;
 constexpr int MAX_ROW_WORDS = MAX_DIM / WORD_VALUES;
 
-struct alignas(64) Word {
-  uint32_t parts[WORD_PARTS];
-};
+using Word = ap_uint<32 * WORD_PARTS>;
+
+inline uint32_t part_of(const Word &word, int i) {
+#pragma HLS inline
+  return word.range(32 * i + 31, 32 * i);
+}
 
 // A row's share of S and C, as the bits of IEEE numbers.
 struct Terms {
@@ -43,7 +50,6 @@ struct Terms {
   uint32_t bounds;  // two bfloat16: the radius above the error
 };
 
-static_assert(sizeof(Word) * 8 == 512, "a word is one beat of a lane's AXI master");
 static_assert(TILE_ROWS * sizeof(Terms) == sizeof(Word), "a tile's terms fill one word");
 
 // ---- The job: a Header, the sorter's settings, factors, query codes and a row mask, all in 32-bit parts.
@@ -59,6 +65,7 @@ struct Header {
 };
 
 constexpr int TERMS = 5;
+constexpr int QUERY_PARTS = QUERIES * WORD_PARTS;  // one word of each query's codes
 constexpr int SETTINGS_PARTS = 3 * QUERIES;        // floor, cursor key, cursor row
 constexpr int FACTOR_PARTS = 2 * TERMS * QUERIES;  // mantissa, exponent
 
@@ -94,11 +101,6 @@ void send(Link<BITS> &link, ap_uint<BITS> data, bool last = false) {
   link.write(beat);
 }
 
-inline uint32_t part_of(const ap_uint<512> &data, int i) {
-#pragma HLS inline
-  return data.range(32 * i + 31, 32 * i);
-}
-
 // The next part of a job, from a link or from a FIFO.
 inline uint32_t next(Link<32> &link) {
 #pragma HLS inline
@@ -128,5 +130,5 @@ Header read_header(Source &job) {
 // Parts of query codes in a job. Queries that are not in use are there too.
 inline uint32_t code_parts(const Header &header) {
 #pragma HLS inline
-  return header.row_words * (QUERIES * WORD_PARTS);
+  return header.row_words * QUERY_PARTS;
 }

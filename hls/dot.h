@@ -21,12 +21,12 @@ struct Multiplier<false> {
   static_assert(MAX_DIM * 128 * 127 < 1 << (Sum::width - 1), "a whole row's sum must fit");
   static_assert(QUERIES % 2 == 0, "queries go in pairs");
 
-  static ap_int<8> byte(const Word &word, int i) {
+  static ap_int<8> byte(const uint32_t *parts, int i) {
 #pragma HLS inline
-    return static_cast<int8_t>(word.parts[i / 4] >> 8 * (i % 4));
+    return static_cast<int8_t>(parts[i / 4] >> 8 * (i % 4));
   }
 
-  static void multiply(const Word &row, const Word queries[QUERIES], Sum sums[QUERIES]) {
+  static void multiply(const uint32_t row[WORD_PARTS], const uint32_t codes[QUERY_PARTS], Sum sums[QUERIES]) {
 #pragma HLS inline
   pairs:
     for (int q = 0; q < QUERIES; q += 2) {
@@ -39,8 +39,8 @@ struct Multiplier<false> {
       products:
         for (int i = first; i < first + CHAIN; i++) {
 #pragma HLS unroll
-          const ap_int<27> high = byte(queries[q + 1], i);
-          const ap_int<27> packed = (high << SHIFT) + byte(queries[q], i);
+          const ap_int<27> high = byte(codes, (q + 1) * VALUES + i);
+          const ap_int<27> packed = (high << SHIFT) + byte(codes, q * VALUES + i);
           both += packed * byte(row, i);
         }
         const ap_int<SHIFT> low = both;
@@ -69,9 +69,9 @@ struct Multiplier<true> {
   static constexpr int VALUES = 32;
   static constexpr int DROPPED = Sum::width - Dot::width;
 
-  static ap_uint<16> pair_of_bytes(const Word &word, int i) {
+  static ap_uint<16> pair_of_bytes(const uint32_t *parts, int i) {
 #pragma HLS inline
-    return static_cast<uint16_t>(word.parts[i / 2] >> 16 * (i % 2));
+    return static_cast<uint16_t>(parts[i / 2] >> 16 * (i % 2));
   }
 
   // Rounds toward zero, which takes every subnormal to 0. The host stores no infinity or NaN; they give 0.
@@ -84,7 +84,7 @@ struct Multiplier<true> {
     return bits[15] ? ap_int<27>(-size) : size;
   }
 
-  static void multiply(const Word &row, const Word queries[QUERIES], Sum sums[QUERIES]) {
+  static void multiply(const uint32_t row[WORD_PARTS], const uint32_t codes[QUERY_PARTS], Sum sums[QUERIES]) {
 #pragma HLS inline
     ap_int<27> values[VALUES];
 #pragma HLS array_partition variable=values type=complete
@@ -100,7 +100,7 @@ struct Multiplier<true> {
     products:
       for (int i = 0; i < VALUES; i++) {
 #pragma HLS unroll
-        sum += values[i] * ap_int<16>(pair_of_bytes(queries[q], i));
+        sum += values[i] * ap_int<16>(pair_of_bytes(codes, q * VALUES + i));
       }
       sums[q] = sum;
     }

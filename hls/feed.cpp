@@ -92,7 +92,7 @@ copy_parts:
 }  // namespace
 
 extern "C" void facesieve_feed(const uint32_t *job, Link<32> &settings EACH_UNIT(JOB_PARAMETER)) {
-  PRAGMA(HLS interface mode=m_axi port=job bundle=job offset=slave depth=COSIM_JOB_PARTS
+  PRAGMA(HLS interface mode=m_axi port=job bundle=gmem offset=slave depth=COSIM_JOB_PARTS
          max_read_burst_length=64 num_read_outstanding=8 max_write_burst_length=2 num_write_outstanding=1
          max_widen_bitwidth=32)
 #pragma HLS interface mode=axis port=settings

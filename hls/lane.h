@@ -28,26 +28,29 @@ read_bank:
 
 inline void dot_rows(HeaderFifo &headers, CodeFifo &codes, WordFifo &words, RowFifo &rows) {
 #pragma HLS inline off
+  // Sums stay chains, which the DSPs' own adders can take. Balanced into trees they would go to LUTs.
+#pragma HLS expression_balance off
   using Arithmetic = Multiplier<HALF_PRECISION>;
   const Header header = headers.read();
   const ap_uint<5> last_word = header.row_words - 1;
   static_assert(MAX_ROW_WORDS <= 32, "a word's place in its row has five bits");
 
   // Each lane has its own copy of the queries, in LUT RAM beside its DSPs.
-  uint32_t store[MAX_ROW_WORDS][QUERIES * WORD_PARTS];
+  uint32_t store[MAX_ROW_WORDS][QUERY_PARTS];
 #pragma HLS array_partition variable=store type=complete dim=2
 #pragma HLS bind_storage variable=store type=ram_1p impl=lutram
 load_words:
   for (uint32_t word = 0; word < header.row_words; word++) {
 #pragma HLS loop_tripcount min=2 max=32
   load_parts:
-    for (int part = 0; part < QUERIES * WORD_PARTS; part++) {
+    for (int part = 0; part < QUERY_PARTS; part++) {
 #pragma HLS pipeline II=1
       store[word][part] = codes.read();
     }
   }
 
-  Word tile_terms = {};
+  uint32_t tile_terms[WORD_PARTS] = {};
+#pragma HLS array_partition variable=tile_terms type=complete
   Arithmetic::Sum totals[QUERIES] = {};
 #pragma HLS array_partition variable=totals type=complete
   bool at_terms = true;
@@ -61,19 +64,26 @@ scan_words:
   for (uint32_t i = 0; i < header.lane_words; i++) {
 #pragma HLS pipeline II=1 style=frp
 #pragma HLS loop_tripcount min=9 max=4194304
-    const Word values = words.read();
+    const Word next_word = words.read();
+    uint32_t values[WORD_PARTS];
+#pragma HLS array_partition variable=values type=complete
+  split_word:
+    for (int part = 0; part < WORD_PARTS; part++) {
+#pragma HLS unroll
+      values[part] = part_of(next_word, part);
+      if (at_terms) tile_terms[part] = values[part];
+    }
     if (at_terms) {
-      tile_terms = values;
       at_terms = false;
       continue;
     }
 
-    Word queries[QUERIES];
+    uint32_t queries[QUERY_PARTS];
 #pragma HLS array_partition variable=queries type=complete
   fetch_queries:
-    for (int part = 0; part < QUERIES * WORD_PARTS; part++) {
+    for (int part = 0; part < QUERY_PARTS; part++) {
 #pragma HLS unroll
-      queries[part / WORD_PARTS].parts[part % WORD_PARTS] = store[word][part];
+      queries[part] = store[word][part];
     }
     Arithmetic::Sum sums[QUERIES];
 #pragma HLS array_partition variable=sums type=complete
@@ -88,10 +98,10 @@ scan_words:
     }
 
     if (word == last_word) {
-      result.terms.scale = tile_terms.parts[4 * row];
-      result.terms.offset = tile_terms.parts[4 * row + 1];
-      result.terms.square = tile_terms.parts[4 * row + 2];
-      result.terms.bounds = tile_terms.parts[4 * row + 3];
+      result.terms.scale = tile_terms[4 * row];
+      result.terms.offset = tile_terms[4 * row + 1];
+      result.terms.square = tile_terms[4 * row + 2];
+      result.terms.bounds = tile_terms[4 * row + 3];
       rows.write(result);
       at_terms = row == TILE_ROWS - 1;
       row++;

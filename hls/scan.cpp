@@ -8,15 +8,13 @@
 // Each AXI master must be an argument of its own, so EACH_LANE repeats these for the unit's lanes.
 // 16 bursts of 32 words in flight cover HBM's latency several times over, in one depth of block RAM.
 #define BANK_PARAMETER(n) const Word *bank##n,
-#define BANK_INTERFACE(n)                                                                       \
-  PRAGMA(HLS interface mode=m_axi port=bank##n bundle=bank##n offset=slave depth=COSIM_BANK_WORDS \
+#define BANK_INTERFACE(n)                                                                         \
+  PRAGMA(HLS interface mode=m_axi port=bank##n bundle=gmem##n offset=slave depth=COSIM_BANK_WORDS \
          max_read_burst_length=32 num_read_outstanding=16 max_write_burst_length=2 num_write_outstanding=1)
 #define LANE_STAGES(n)                                 \
   STAGE(read_words(bank##n, to_readers[n], words[n])); \
   STAGE(dot_rows(to_dots[n], codes[n], words[n], rows[n]));
 
-#define PASTE(name, unit) name##unit
-#define OF_UNIT(name, unit) PASTE(name, unit)
 #define EACH_LANE OF_UNIT(EACH_LANE_, UNIT)
 
 extern "C" void OF_UNIT(facesieve_scan, UNIT)(EACH_LANE(BANK_PARAMETER) Link<32> &job, Link<512> &keys) {

@@ -82,7 +82,15 @@ scan_rounds:
 #pragma HLS pipeline II=1 style=frp
 #pragma HLS loop_tripcount min=4 max=196608
     if (query == 0) live = parts.read() >> FIRST_LANE;
-    ap_uint<512> beat = 0;
+    Factor own_factors[TERMS];
+#pragma HLS array_partition variable=own_factors type=complete
+  fetch_factors:
+    for (int term = 0; term < TERMS; term++) {
+#pragma HLS unroll
+      own_factors[term] = factors[query][term];
+    }
+
+    Word beat = 0;
     beat.range(31, 0) = first_row;
     beat.range(47, 32) = live;
     beat.range(55, 48) = query;
@@ -90,7 +98,13 @@ scan_rounds:
     for (int lane = 0; lane < N; lane++) {
 #pragma HLS unroll
       if (query == 0) held[lane] = rows[lane].read();
-      beat.range(95 + 32 * lane, 64 + 32 * lane) = key_of(held[lane].terms, held[lane].dots[query], factors[query]);
+      const Key key = key_of(held[lane].terms, held[lane].dots[0], own_factors);
+      beat.range(95 + 32 * lane, 64 + 32 * lane) = key;
+    shift_dots:  // a shift register is smaller than a multiplexer
+      for (int q = 1; q < QUERIES; q++) {
+#pragma HLS unroll
+        held[lane].dots[q - 1] = held[lane].dots[q];
+      }
     }
     send<512>(keys, beat);
 

@@ -2,7 +2,7 @@
 #include "config.h"
 
 extern "C" void facesieve_write(uint64_t *results, Link<64> &sorted) {
-  PRAGMA(HLS interface mode=m_axi port=results bundle=results offset=slave depth=RESULT_WORDS
+  PRAGMA(HLS interface mode=m_axi port=results bundle=gmem offset=slave depth=RESULT_WORDS
          max_write_burst_length=64 num_write_outstanding=4 max_read_burst_length=2 num_read_outstanding=1
          max_widen_bitwidth=64)
 #pragma HLS interface mode=axis port=sorted

@@ -2,6 +2,7 @@
 
 #include <ucontext.h>
 
+#include <stdexcept>
 #include <vector>
 
 namespace csim {
@@ -68,6 +69,7 @@ Process::~Process() {
 }
 
 void wait(const char *action, std::function<bool()> ready) {
+  if (!scheduler) throw std::logic_error(std::string("a stage running alone would wait to ") + action);
   Process::State *process = scheduler->running;
   process->action = action;
   process->ready = std::move(ready);
@@ -75,6 +77,7 @@ void wait(const char *action, std::function<bool()> ready) {
 }
 
 void fail(const std::string &message) {
+  if (!scheduler) throw std::logic_error(message);
   if (scheduler->failure.empty()) scheduler->failure = message;
 }
 

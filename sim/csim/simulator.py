@@ -101,7 +101,7 @@ class MemoryDevice:
         return MemoryRun(self, [job, results, *banks])
 
     def close(self) -> None:
-        self.queue.shutdown(wait=False)
+        self.queue.shutdown()
 
     def execute(self, job: np.ndarray, banks: Sequence[np.ndarray], results: np.ndarray) -> None:
         raise NotImplementedError
@@ -138,8 +138,9 @@ class SimulatedDevice(MemoryDevice):
         self._card = ctypes.c_void_p(self._library.card_open())
 
     def close(self) -> None:
-        self.queue.submit(self._library.card_close, self._card)
         super().close()
+        self._library.card_close(self._card)
+        self._card = ctypes.c_void_p()
 
     def execute(self, job: np.ndarray, banks: Sequence[np.ndarray], results: np.ndarray) -> None:
         self._check(self._library.card_pass(self._card, job.ctypes, _pointers(banks), results.ctypes))

@@ -78,6 +78,14 @@ class Kernels:
             live.reshape(rounds, sum(self.units)),
         )
 
+    def feed(self, memory: NDArray[np.uint8]) -> NDArray[np.uint32]:
+        """What every scan unit is sent: the header, the factors and codes, and each round's live bits."""
+        job, parts = self.read_job(memory), memory.view(np.uint32)
+        start = 8 + 3 * self.queries
+        queries = parts[start : start + self.queries * (10 + job.codes[0].nbytes // 4)]
+        live = job.live @ 2 ** np.arange(sum(self.units))
+        return np.concatenate([parts[1:8], queries, live.astype(np.uint32)])
+
     def scan(self, job: Job, banks: Sequence[NDArray[np.uint8]]) -> NDArray[np.int32]:
         """Every key, live or not: (rounds, lanes, queries in use)."""
         rounds, dim = len(job.live), job.codes.shape[1]

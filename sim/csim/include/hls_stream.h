@@ -9,9 +9,15 @@
 #include "process.h"
 
 // A process's destructor waits for it, so a dataflow region ends when all its stages have.
+// ONE_STAGE_AT_A_TIME does as Vitis does, since its co-simulation needs the kernels to work that way too.
+#ifndef ONE_STAGE_AT_A_TIME
 #define STAGE(...) STAGE_AT(__COUNTER__, __VA_ARGS__)
 #define STAGE_AT(n, ...) STAGE_NAMED(n, __VA_ARGS__)
 #define STAGE_NAMED(n, ...) csim::Process stage_##n(#__VA_ARGS__, [&] { __VA_ARGS__; })
+constexpr bool BOUNDED = true;
+#else
+constexpr bool BOUNDED = false;
+#endif
 
 namespace hls {
 
@@ -46,7 +52,7 @@ class stream {
 
  private:
   std::deque<T> items_;
-  size_t depth_ = DECLARED_DEPTH ? DECLARED_DEPTH : SIZE_MAX;
+  size_t depth_ = DECLARED_DEPTH && BOUNDED ? DECLARED_DEPTH : SIZE_MAX;
 };
 
 }  // namespace hls

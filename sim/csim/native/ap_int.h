@@ -35,7 +35,7 @@ class Integer {
   uint64_t bits_;
 };
 
-// A beat of keys. A range has at most 32 bits, and lies within one 32-bit part.
+// A word of HBM, or a beat of keys. A range has at most 32 bits, and lies within one 32-bit part.
 template <>
 class Integer<512, false> {
   struct Range {
@@ -50,7 +50,9 @@ class Integer<512, false> {
  public:
   Integer(int64_t value = 0) : parts_{static_cast<uint32_t>(value)} {}
   Range range(int high, int low) { return {parts_[low / 32], low % 32, high - low + 1}; }
-  uint32_t range(int high, int low) const { return parts_[low / 32] >> low % 32 & UINT32_MAX >> (31 - high + low); }
+  uint32_t range(int high, int low) const {
+    return parts_[low / 32] >> low % 32 & UINT32_MAX >> (31 - high + low);
+  }
 
  private:
   uint32_t parts_[16];

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from facesieve.engines.card.device import RESET
 from facesieve.engines.card.layout import Job, Results, Shape
 from facesieve.engines.card.protocol import Buffer, Device, Run
 from facesieve.errors import EngineError
@@ -24,8 +25,8 @@ class CardFault(EngineError):
 
     def __init__(self, device: Device, what: str) -> None:
         super().__init__(
-            f"card fault: {device.name} returned {what}. The next search loads the gallery again. If the fault"
-            " stays, reset the card with `xbutil reset` and check that the bitstream met timing"
+            f"card fault: {device.name} returned {what}. The next search loads the gallery again."
+            f" If the fault stays, check that the bitstream met timing. {RESET}"
         )
 
 
@@ -117,10 +118,7 @@ class Card:
         while not run.done():
             waited = time.monotonic() - began
             if waited > self._timeout:
-                self._stuck = (
-                    f"{self.device.name} did not finish a pass within {self._timeout:g} s. Its kernels cannot be"
-                    " stopped: end this program and reset the card with `xbutil reset`"
-                )
+                self._stuck = f"{self.device.name} did not finish a pass within {self._timeout:g} s. {RESET}"
                 raise EngineError(self._stuck)
-            time.sleep(min(waited / 50, 0.01))  # frees the GIL, and adds at most 2% to a pass
+            time.sleep(2e-5 if waited < 10 else 0.01)  # XRT's own wait would hold the GIL
         return self._flying.popleft()

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from numbers import Real
@@ -11,6 +12,7 @@ import numpy as np
 
 from facesieve.engines.card.build import MAX_DIM, Build
 from facesieve.engines.card.card import Card, CardFault
+from facesieve.engines.card.drivers import open_devices
 from facesieve.engines.card.numbers import Queries
 from facesieve.engines.card.protocol import Device
 from facesieve.engines.card.resident import Resident
@@ -36,10 +38,8 @@ class CardEngine:
         driver: str = "xrt",
         timeout: float | None = None,
     ) -> None:
-        from facesieve.engines.card.drivers import open_devices
-
         _check_timeout(timeout)
-        self._adopt(open_devices(xclbin, devices, driver, timeout), timeout)
+        self._adopt(open_devices(xclbin, devices, driver), timeout)
 
     @classmethod
     def on(cls, devices: Sequence[Device], timeout: float | None = None) -> "CardEngine":
@@ -52,11 +52,13 @@ class CardEngine:
         return engine
 
     def _adopt(self, devices: Sequence[Device], timeout: float | None) -> None:
+        self.devices = tuple(devices)
         self.build: Build = devices[0].build
         self._cards = [Card(device, timeout) for device in devices]
         self._resident = Resident(self._cards)
         self._lock = threading.Lock()
-        self._closed = False
+        # HBM outlives the program, so an engine that nobody closes must still erase its rows.
+        self._close = weakref.finalize(self, _close, self._cards, self._resident)
 
     def capacity(self, space: Space) -> int:
         """The rows of such a gallery that the cards hold."""
@@ -110,22 +112,13 @@ class CardEngine:
 
     def forget(self, rows: Rows, removed: np.ndarray) -> None:
         with self._lock:
-            if not self._closed:
+            if self._close.alive:
                 self._resident.forget(rows, np.asarray(removed, np.int64))
 
     def close(self) -> None:
         """Erase the gallery from HBM and let go of the cards."""
-        with self._lock, ExitStack() as closing:
-            if self._closed:
-                return
-            self._closed = True
-            for card in self._cards:
-                closing.callback(card.device.close)
-            self._resident.erase_all()
-            with suppress(EngineError):  # a card that hangs may still use its buffers, so it keeps them
-                for card in self._cards:
-                    card.drain()
-                self._resident.release()
+        with self._lock:
+            self._close()
 
     def __enter__(self) -> "CardEngine":
         return self
@@ -146,7 +139,7 @@ class CardEngine:
                 ' add a card, or use engine="auto" to search the rest on the CPU'
             )
         with self._lock:
-            if self._closed:
+            if not self._close.alive:
                 raise EngineError("the card engine is closed")
             for card in self._cards:
                 card.drain()
@@ -156,6 +149,17 @@ class CardEngine:
             except CardFault:
                 self._resident.distrust()
                 raise
+
+
+def _close(cards: Sequence[Card], resident: Resident) -> None:
+    with ExitStack() as closing:
+        for card in cards:
+            closing.callback(card.device.close)
+        resident.erase_all()
+        with suppress(EngineError):  # a card that hangs may still use its buffers, so it keeps them
+            for card in cards:
+                card.drain()
+            resident.release()
 
 
 def _check_timeout(timeout: float | None) -> None:

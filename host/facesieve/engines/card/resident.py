@@ -44,7 +44,6 @@ class Resident:
         shape = Shape(self._build, rows.space.padded)
         needed = shape.tiles(-(-stop // len(self._cards)))
         if shape != self._shape or needed > self._tiles:
-            self.release()
             self._allocate(shape, needed)
             valid = 0
         self._truncate(rows, valid)
@@ -90,9 +89,11 @@ class Resident:
 
     def _allocate(self, shape: Shape, needed: int) -> None:
         # A bank cannot hold an old and a new buffer at once, so growing means sending every row again.
-        # Doubling keeps that to twice for each row, and does not pin whole banks' worth of host memory.
+        # Doubling bounds that to three times a row. Taking whole banks would pin as much host memory.
         most = shape.tiles(self._build.capacity(shape.dim))
-        tiles = min(most, max(_LEAST_TILES, 1 << (needed + needed // 16).bit_length()))
+        doubled = 2 * self._tiles if shape == self._shape else 0
+        tiles = min(most, max(_LEAST_TILES, needed + needed // 8, doubled))
+        self.release()
         try:
             for card in self._cards:
                 card.allocate(shape, tiles)

@@ -1,0 +1,27 @@
+// Vitis's testbench for one kernel: -DTEST_FEED, -DTEST_SCAN -DUNIT=n or -DTEST_WRITE.
+// Its argument is the folder that `make build/NAME/vectors` writes.
+#include "testbench.h"
+
+#if defined(TEST_FEED)
+#define JOB_TYPE(n) , Link<32> &
+extern "C" void facesieve_feed(const uint32_t *, Link<32> &EACH_UNIT(JOB_TYPE));
+#define TEST(folder) TEST_FEEDER(folder, COSIM_JOB_PARTS)
+
+#elif defined(TEST_SCAN)
+#define BANK_TYPE(n) const Word *,
+extern "C" void OF_UNIT(facesieve_scan, UNIT)(OF_UNIT(EACH_LANE_, UNIT)(BANK_TYPE) Link<32> &, Link<512> &);
+#define TEST(folder) TEST_UNIT(folder, COSIM_BANK_WORDS, UNIT)
+
+#elif defined(TEST_WRITE)
+extern "C" void facesieve_write(uint64_t *, Link<64> &);
+#define TEST(folder) TEST_WRITER(folder)
+#endif
+
+int main(int argc, char **argv) {
+  if (argc != 2) return std::puts("usage: testbench VECTORS"), 2;
+  // The second run shows any state that the first left behind.
+  for (int run = 0; run < 2; run++) {
+    if (!TEST(argv[1])) return 1;
+  }
+  std::puts("matches the golden model");
+}

@@ -1,0 +1,111 @@
+"""The host believes nothing that a card could not rightly have said."""
+
+import threading
+
+import numpy as np
+import pytest
+
+from facesieve import EngineError, Features
+from facesieve.engines.card.card import CardFault
+from facesieve.engines.card.layout import Shape
+from sim.csim.simulator import GoldenDevice, MemoryRun
+from tests.engines.card.helpers import golden_engine, rows_of, same_as_cpu
+
+VALUES = np.random.default_rng(0).standard_normal((200, 128))
+MASK = np.arange(200) != 77
+
+
+def set_row(words, entry, row):
+    words.view(np.uint32)[2 * entry] = row
+
+
+def swap_rows(words):
+    rows = words.view(np.uint32)[::2]
+    rows[[0, 1]] = rows[[1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("damage", "resealed", "message"),
+    [
+        (lambda words: set_row(words, 3, 9), False, "checksum"),
+        (lambda words: words.fill(0), False, "marked 0x0 for job"),
+        (lambda words: words.put(-4, int(words[-4]) | 1 << 32), True, "marked 0x1"),
+        (lambda words: words.put(-2, 1), True, "not built as small"),
+        (lambda words: words.put([2, 3], words[[3, 2]]), True, "out of order"),
+        (lambda words: words.put(3, words[2]), True, "out of order"),
+        (lambda words: set_row(words, 3, 0xFFFFFFFF), True, "out of order"),
+        (lambda words: set_row(words, 3, 200), True, "out of range"),
+        (lambda words: set_row(words, 3, 77), True, "masked out"),
+        (swap_rows, True, "row 0 that is out of its bound"),
+    ],
+)
+def test_damaged_results_are_a_fault(damage, resealed, message):
+    class Faulty(GoldenDevice):
+        faults = 1
+
+        def execute(self, job, banks, results):
+            super().execute(job, banks, results)
+            if self.faults:
+                self.faults, words = 0, results.view(np.uint64)
+                damage(words)
+                if resealed:
+                    words[-1] = words[:-1].sum()
+
+    with golden_engine(device=Faulty) as engine:
+        with pytest.raises(CardFault, match=message):
+            same_as_cpu(engine, rows_of(VALUES), VALUES[:8], mask=MASK)
+        same_as_cpu(engine, rows_of(VALUES), VALUES[:8], mask=MASK)
+
+
+def test_damaged_hbm_is_a_fault_and_is_loaded_again():
+    rows = rows_of(VALUES)
+    with golden_engine() as engine:
+        engine.load(rows)
+        Shape(engine.build, 128).lane(engine.devices[0].buffers[0].device)[1][0, 0, :32] = 0
+        with pytest.raises(CardFault, match="row 0 that is out of its bound"):
+            same_as_cpu(engine, rows, VALUES[:1])
+        same_as_cpu(engine, rows, VALUES[:1])
+
+
+def test_a_card_that_ignores_the_cursor_cannot_loop_for_ever():
+    class Forgetful(GoldenDevice):
+        def execute(self, job, banks, results):
+            job.view(np.int32)[9:11] = 2**31 - 1, 0
+            super().execute(job, banks, results)
+
+    with golden_engine(device=Forgetful) as engine, pytest.raises(CardFault, match="out of order"):
+        same_as_cpu(engine, rows_of(VALUES), VALUES[:1], 50)
+
+
+def test_a_hang_times_out_and_the_rows_are_still_erased():
+    release = threading.Event()
+
+    class Hanging(GoldenDevice):
+        def execute(self, *_):
+            release.wait()
+
+        def close(self):
+            release.set()
+
+    with golden_engine(device=Hanging, timeout=0.05) as engine:
+        for _ in range(2):
+            with pytest.raises(EngineError, match=r"within 0\.05 s.*reset"):
+                engine.search(rows_of(VALUES), Features(VALUES[:1]), 1, np.inf, None, None)
+    assert release.is_set()
+    assert len(engine.devices[0].buffers) == 3 + 4, "a hung card's buffers must not be freed under it"
+    assert not any(buffer.device[:576].any() for buffer in engine.devices[0].buffers[:3])
+
+
+def test_a_search_after_ctrl_c_gets_its_own_results(monkeypatch):
+    def interrupt(run):
+        if run._future is None:
+            return True
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    rows = rows_of(VALUES)
+    with golden_engine() as engine:
+        monkeypatch.setattr(MemoryRun, "done", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            same_as_cpu(engine, rows, VALUES[:8])
+        same_as_cpu(engine, rows, VALUES[100:108])

@@ -1,0 +1,173 @@
+"""What is sent to HBM, and what is left there."""
+
+import gc
+
+import numpy as np
+import pytest
+
+from facesieve import EngineError, Features
+from facesieve.engines.card.layout import Shape
+from facesieve.sieve import Rows, Segment
+from facesieve.standard import Space
+from sim.csim.simulator import GoldenDevice
+from tests.engines.card.helpers import golden_engine, same_as_cpu
+
+SPACE = Space(128, "int8")
+VALUES = np.random.default_rng(0).integers(-127, 128, (3000, 128)).astype(np.int8)
+VALUES[:, 0] = 127  # so that each row's codes are its values
+QUERIES = VALUES[:2].astype(np.float32)
+
+
+def segment(values, capacity=None):
+    made = Segment(SPACE, np.zeros(128), capacity or len(values))
+    made.write(0, Features(values))
+    return made
+
+
+def snapshot(*segments, count=None):
+    lengths = [int(each.terms(0, each.capacity)[0].nonzero()[0][-1]) + 1 for each in segments]
+    return Rows(SPACE, segments, [*lengths[:-1], count or lengths[-1]])
+
+
+def events(engine):
+    """Everything that the devices were asked to do since the last call."""
+    found = [event for device in engine.devices for event in device.events]
+    for device in engine.devices:
+        device.events.clear()
+    return found
+
+
+def buffers(engine):
+    return [buffer for device in engine.devices for buffer in device.buffers]
+
+
+def held(memory):
+    """Which of VALUES can be read from these buffers, on the card or on the host."""
+    image = b"".join(buffer.device.tobytes() + buffer.host.tobytes() for buffer in memory)
+    return [n for n in range(300) if VALUES[n, :32].tobytes() in image]
+
+
+def test_a_search_allocates_nothing_and_syncs_one_buffer_each_way():
+    rows, mask = snapshot(segment(VALUES)), np.arange(3000) % 2 == 0
+    with golden_engine(depth=64) as engine:
+        engine.load(rows)
+        events(engine)
+        for each in (None, mask):
+            same_as_cpu(engine, rows, QUERIES, mask=each)
+            build = engine.build
+            expected = [("to_device", build.job_bank), ("start", 0), ("from_device", build.result_bank)]
+            assert [event[:2] for event in events(engine)] == expected
+
+
+def test_the_next_pass_is_queued_before_the_last_is_read_and_a_mask_is_sent_once_a_slot():
+    rows = snapshot(segment(VALUES))
+    with golden_engine(depth=64) as engine:
+        engine.load(rows)
+        events(engine)
+        same_as_cpu(engine, rows, VALUES[:8], mask=np.ones(3000, bool))
+        seen = events(engine)
+    assert "".join(what[0] for what, _, _ in seen) == "tstsftsftsff"
+    sizes = [size for what, _, size in seen if what == "to_device"]
+    assert sizes[0] == sizes[1] > sizes[2] == sizes[3]
+
+
+@pytest.mark.parametrize("cards", [1, 2])
+def test_rows_spread_evenly_and_only_changes_are_sent(cards):
+    first, second = segment(VALUES[:1000]), segment(VALUES[1000:1200], capacity=500)
+    with golden_engine(cards) as engine:
+        tile = Shape(engine.build, 128).tile_bytes
+        engine.load(snapshot(first, second, count=1))
+        assert len({size for what, _, size in events(engine) if what == "to_device"}) == 1
+
+        engine.load(snapshot(first, second, count=2))
+        assert [size for _, _, size in events(engine)] == [tile]
+        engine.load(rows := snapshot(first, second))
+        sent = events(engine)
+        assert {what for what, _, _ in sent} == {"to_device"}
+        assert sum(size for _, _, size in sent) <= (198 // 4 + 2 * len(sent)) * tile
+
+        engine.forget(rows, np.array([1100]))
+        assert [size for _, _, size in events(engine)] == [tile]
+        same_as_cpu(engine, rows, VALUES[1099:1101], mask=np.arange(1200) != 1100)
+        events(engine)
+        same_as_cpu(engine, snapshot(first), VALUES[1099:1101], 1)  # an older snapshot needs no upload
+        assert all(bank >= engine.build.job_bank for what, bank, _ in events(engine) if what != "start")
+
+
+def test_a_growing_gallery_is_sent_a_bounded_number_of_times():
+    whole = segment(VALUES)
+    with golden_engine() as engine:
+        for count in range(100, 3001, 100):
+            engine.load(snapshot(whole, count=count))
+        assert sum(size for what, _, size in events(engine) if what == "to_device") < 5 * 3000 * 144
+        same_as_cpu(engine, snapshot(whole), VALUES[::500])
+        assert len(buffers(engine)) == 3 + 4
+
+
+@pytest.mark.parametrize("cards", [1, 2])
+def test_a_removed_row_leaves_no_copy(cards):
+    rows, removed = snapshot(segment(VALUES[:300])), np.array([299, 0, 7, 150, 151])
+    with golden_engine(cards) as engine:
+        engine.load(rows)
+        engine.forget(rows, removed)
+        assert held(buffers(engine)) == sorted(set(range(300)) - set(removed))
+
+
+def test_rows_of_a_replaced_segment_leave_no_copy():
+    kept = segment(VALUES[:100])
+    with golden_engine() as engine:
+        engine.load(snapshot(kept, segment(VALUES[100:300])))
+        compacted = snapshot(kept, segment(VALUES[200:250]))
+        engine.forget(compacted, np.array([100]))  # VALUES[200], which the card has as row 200
+        assert held(buffers(engine)) == list(range(100))
+        same_as_cpu(engine, compacted, VALUES[240:242], mask=np.arange(150) != 100)
+
+        engine.load(snapshot(segment(VALUES[290:300])))
+        assert held(buffers(engine)[:3]) == list(range(290, 300))
+
+
+@pytest.mark.parametrize("ending", ["close", "drop", "grow"])
+def test_freed_memory_holds_no_rows_or_queries(ending):
+    engine, whole = golden_engine(), segment(VALUES)
+    same_as_cpu(engine, snapshot(whole, count=300), QUERIES)
+    memory, device = buffers(engine), engine.devices[0]
+    assert len(held(memory[:3])) == 300
+    assert held(memory[3:]) == [0, 1]
+    if ending == "grow":
+        engine.load(snapshot(whole))
+    elif ending == "close":
+        engine.close()
+    else:
+        del engine
+        gc.collect()
+    assert not set(memory) & set(device.buffers)
+    assert held(memory) == []
+
+
+def test_a_failed_allocation_leaks_nothing():
+    rows = snapshot(segment(VALUES[:50]))
+    with golden_engine(cards=2, bank_mib=1) as engine:
+        other = engine.devices[1].allocate(2, 1 << 20)
+        with pytest.raises(EngineError, match="full"):
+            engine.load(rows)
+        assert buffers(engine) == [other]
+        other.free()
+        same_as_cpu(engine, rows, QUERIES)
+
+
+def test_an_interrupted_upload_is_made_good():
+    class Interrupted(GoldenDevice):
+        def allocate(self, bank, size):
+            buffer = super().allocate(bank, size)
+            if bank == 1:
+                buffer.to_device = lambda *_: (vars(buffer).pop("to_device"), interrupt())
+            return buffer
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    rows = snapshot(segment(VALUES[:300]))
+    with golden_engine(device=Interrupted) as engine:
+        with pytest.raises(KeyboardInterrupt):
+            engine.load(rows)
+        same_as_cpu(engine, rows, VALUES[:6])
