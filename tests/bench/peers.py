@@ -68,10 +68,10 @@ def numkong_packed(rows, euclidean, threads):
     pool, halves = ThreadPoolExecutor(threads), torch.from_numpy(_half_squares(rows, np.int32))
 
     def top(queries, start, stop, k):
-        packed, share = numkong.dots_pack(queries), rows[start:stop]
-        scores = np.empty((len(share), len(queries)), np.int32)
-        parts = zip(np.array_split(share, threads), np.array_split(scores, threads), strict=True)
-        list(pool.map(lambda part: numkong.dots_packed(part[0], packed, out=part[1]), parts))
+        packed, shares = numkong.dots_pack(queries), np.array_split(rows[start:stop], threads)
+        scores = np.vstack(
+            list(pool.map(lambda share: np.asarray(numkong.dots_packed(share, packed)), shares))
+        )
         turned = torch.from_numpy(scores).T
         return _torch_top(turned - halves[start:stop] if euclidean else turned, k)
 

@@ -31,4 +31,9 @@ def race(ours, peers, rounds=5):
         for name, call in peers.items():
             theirs[name].append(burst(call))
     best = min(theirs, key=lambda name: median(theirs[name]))
-    return median(mine), best, median(theirs[best]), median(b / a for a, b in zip(mine, theirs[best], strict=True))
+    return (
+        median(mine),
+        best,
+        median(theirs[best]),
+        median(b / a for a, b in zip(mine, theirs[best], strict=True)),
+    )

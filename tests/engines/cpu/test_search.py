@@ -1,0 +1,168 @@
+"""The CPU engine against the golden model. test_paths.py runs this file again on each lesser CPU."""
+
+import multiprocessing
+import os
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from facesieve import CpuEngine, InputError
+from facesieve.golden import search as golden
+from facesieve.sieve import Rows, Segment, collector
+from facesieve.standard import METRICS, Features, Space
+from tests import cases
+from tests.bench import data
+
+
+def in_segments(space, features, cuts):
+    centre, segments, lengths = Rows.of(space, features).centre, [], np.diff([0, *cuts, len(features)])
+    for start, length in zip([0, *cuts], lengths, strict=True):
+        segments.append(Segment(space, centre, length + 1))
+        segments[-1].write(0, features[start : start + length])
+    return Rows(space, segments, lengths.tolist())
+
+
+def test_the_expected_path_is_in_use():
+    from facesieve.engines.cpu.isa import PATHS
+
+    assert CpuEngine.path in os.environ.get("EXPECTED_PATH", " ".join(path.name for path in PATHS)).split()
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("dtype", cases.TYPES)
+@pytest.mark.parametrize("shape", cases.SHAPES)
+def test_hard_galleries(shape, dtype, metric):
+    gallery, queries = cases.make(shape, dtype, 2100, 24, 11)
+    rows, table = Rows.of(Space(24, dtype, metric), gallery), golden.distances(gallery, queries, metric)
+    for count, k, limit in [
+        (1, 1, np.inf),
+        (2, 10, np.inf),
+        (11, 10, np.inf),
+        (3, None, np.sort(table[1])[20]),
+    ]:
+        cases.assert_exact(
+            CpuEngine().search(rows, queries[:count], k, limit, None, None), table[:count], k, limit
+        )
+
+
+@settings(max_examples=120)
+@given(
+    shape=st.sampled_from(list(cases.SHAPES)),
+    dtype=st.sampled_from(cases.TYPES),
+    metric=st.sampled_from(METRICS),
+    dim=st.sampled_from([2, 33, 128, 129, 300, 512, 1024, 4096]),
+    k=st.sampled_from([1, 3, 100, 10**9, None]),
+    correction=st.sampled_from([(1, 0), (0.37, -2), (1e-9, 1e6)]),  # the last rounds many distances together
+    seed=st.integers(0, 2**16),
+)
+def test_any_search(shape, dtype, metric, dim, k, correction, seed):
+    random = np.random.default_rng(seed)
+    count = random.integers(8, min(3000, 150_000 // dim))
+    gallery, queries = cases.make(shape, dtype, count, dim, random.integers(1, 19), seed)
+    rows = in_segments(
+        Space(dim, dtype, metric, *correction), gallery, sorted(random.integers(0, count, seed % 4))
+    )
+    table = golden.distances(gallery, queries, metric, *correction)
+    limit = random.choice([np.inf, np.inf, random.choice(table.ravel()), table.min(), -np.inf])
+    mask = random.random(count) < random.choice([0.02, 0.9]) if random.random() < 0.5 else None
+    groups = random.integers(0, random.choice([4, 500]), count, np.int32) if random.random() < 0.5 else None
+    cases.assert_exact(
+        CpuEngine().search(rows, queries, k, limit, mask, groups), table, k, limit, mask, groups
+    )
+
+
+@pytest.mark.parametrize("dim", [128, 4096])
+def test_the_largest_sums_neither_saturate_nor_wrap(dim):
+    random = np.random.default_rng(0)
+    values = np.where(random.random((700, dim)) < 0.02, 0, random.choice([-128, 127], (700, 1))).astype(
+        np.int8
+    )
+    gallery, queries = Features(values), Features(np.outer([1, -1] * 2, np.ones(dim)))
+    rows, table = Rows.of(Space(dim, "int8"), gallery), golden.distances(gallery, queries)
+    for count in (1, 4):
+        cases.assert_exact(CpuEngine().search(rows, queries[:count], 5, np.inf, None, None), table[:count], 5)
+
+
+@pytest.fixture(scope="module")
+def large():
+    """Enough rows for threads to share them."""
+    values = data.draw(70_000, 20, "noise")
+    values[1::7] = values[0]
+    queries = Features(np.vstack([values[:1], data.draw(19, 20, "noise", seed=1)]))
+    return Rows.of(Space(20, "float32"), Features(values)), queries, golden.distances(values, queries)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_threads_and_batches_change_nothing(large, threads):
+    rows, queries, table = large
+    groups = (np.arange(len(rows)) % 3000).astype(np.int32)
+    for count, k, by in [(1, 10, None), (20, 100, None), (9, 50, groups)]:
+        hits = CpuEngine(threads).search(rows, queries[:count], k, np.inf, None, by)
+        cases.assert_exact(hits, table[:count], k, groups=by)
+
+
+def test_more_queries_than_one_batch():
+    gallery, queries = cases.make("noise", "float32", 500, 8, 601)
+    hits = CpuEngine(3).search(Rows.of(Space(8, "float32"), gallery), queries, 4, np.inf, None, None)
+    cases.assert_exact(hits, golden.distances(gallery, queries), 4)
+    assert hits.stats.passes == 3
+
+
+def test_more_hits_than_room_take_a_second_pass(large, monkeypatch):
+    rows, queries, table = large
+    monkeypatch.setattr(collector, "_RANGE_ROOM", 1000)
+    monkeypatch.setattr(collector, "_GROUP_SEARCH", 10)
+    hits = CpuEngine().search(rows, queries[:4], None, 0.3, None, None)
+    cases.assert_exact(hits, table[:4], None, 0.3)
+    assert hits.stats.passes == 2
+    groups = (np.arange(len(rows)) % 3000).astype(np.int32)
+    cases.assert_exact(
+        CpuEngine().search(rows, queries[:2], 11, 0.5, None, groups), table[:2], 11, 0.5, None, groups
+    )
+
+
+def test_many_callers_at_once(large):
+    rows, queries, table = large
+    with ThreadPoolExecutor(6) as pool:
+        answers = list(
+            pool.map(lambda i: CpuEngine().search(rows, queries[i : i + 1], 9, np.inf, None, None), range(20))
+        )
+    for i, hits in enumerate(answers):
+        cases.assert_exact(hits, table[i : i + 1], 9)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_can_search(large):
+    rows, queries, table = large
+
+    def check():
+        cases.assert_exact(CpuEngine(2).search(rows, queries[:3], 3, np.inf, None, None), table[:3], 3)
+
+    check()
+    child = multiprocessing.get_context("fork").Process(target=check)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
+def test_few_rows_are_refined_and_little_memory_is_used(large):
+    rows, queries, _ = large
+    CpuEngine().search(rows, queries[1:2], 10, np.inf, None, None)
+    tracemalloc.start()
+    hits = CpuEngine(2).search(rows, queries[1:], 10, np.inf, None, None)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert hits.stats.refined < 19 * 300
+    assert peak < 2 * len(rows)
+
+
+def test_nothing_to_search(large):
+    rows, queries, _ = large
+    assert CpuEngine().search(Rows(rows.space), queries, 5, np.inf, None, None).counts.tolist() == [0] * 20
+    assert CpuEngine().search(rows, queries[:0], 5, np.inf, None, None).counts.tolist() == []
+    with pytest.raises(InputError, match="threads must be"):
+        CpuEngine(0)
