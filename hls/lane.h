@@ -11,8 +11,8 @@ struct Row {
 
 using HeaderFifo = hls::stream<Header, 2>;
 using CodeFifo = hls::stream<uint32_t, 4>;
-using WordFifo = hls::stream<Word, 32>;  // one SRL deep; the AXI adapter holds the bursts in flight
-using RowFifo = hls::stream<Row, 32>;    // lets a lane run ahead while another's channel refreshes
+using WordFifo = hls::stream<Word, 256>;  // in block RAM, which is idle, whereas LUTs are scarce
+using RowFifo = hls::stream<Row, 32>;     // lets a lane run ahead while another's channel refreshes
 
 // Nothing but a sequential read, so that Vitis makes it one run of bursts.
 inline void read_words(const Word *bank, HeaderFifo &headers, WordFifo &words) {
@@ -35,10 +35,11 @@ inline void dot_rows(HeaderFifo &headers, CodeFifo &codes, WordFifo &words, RowF
   const ap_uint<5> last_word = header.row_words - 1;
   static_assert(MAX_ROW_WORDS <= 32, "a word's place in its row has five bits");
 
-  // Each lane has its own copy of the queries, in LUT RAM beside its DSPs.
+  // Each lane has its own copy of the queries, in LUT RAM beside its DSPs. Simple dual-port LUT RAM
+  // packs more bits in a LUT than single-port does.
   uint32_t store[MAX_ROW_WORDS][QUERY_PARTS];
 #pragma HLS array_partition variable=store type=complete dim=2
-#pragma HLS bind_storage variable=store type=ram_1p impl=lutram
+#pragma HLS bind_storage variable=store type=ram_s2p impl=lutram
 load_words:
   for (uint32_t word = 0; word < header.row_words; word++) {
 #pragma HLS loop_tripcount min=2 max=32

@@ -29,7 +29,7 @@ extern "C" void OF_UNIT(facesieve_scan, UNIT)(EACH_LANE(BANK_PARAMETER) Link<32>
   PartFifo key_parts;
   WordFifo words[N];
   RowFifo rows[N];
-#pragma HLS bind_storage variable=words type=fifo impl=srl
+#pragma HLS bind_storage variable=words type=fifo impl=bram
 #pragma HLS bind_storage variable=rows type=fifo impl=srl
 
   STAGE(deal_job<N>(job, to_readers, to_dots, codes, to_keys, key_parts));

@@ -69,7 +69,7 @@ load_queries:
   }
 
   Row held[N] = {};
-#pragma HLS array_partition variable=held type=complete
+#pragma HLS array_partition variable=held type=complete dim=0
   ap_uint<N> live = 0;
   ap_uint<4> query = 0;
   const ap_uint<4> last_query = header.queries - 1;

@@ -59,15 +59,19 @@ def measure(name, rows, queries):
         return engine.search_part(rows, batch, k, np.inf, None, None, **limits)
 
     build = build_named(name)
+    uploads = []
+    for _ in range(3):  # the first pays for fresh pages, the simulated HBM's among them
+        with CardEngine.on([GoldenDevice(build)]) as engine:
+            engine.load(Rows(rows.space, rows.segments, [1]))  # compiles what an upload needs
+            uploads.append(f"{seconds(lambda: engine.load(rows)):.2f}")
+    print(f"  uploads               {', '.join(uploads)} s")
+
     with CardEngine.on([Replaying(build)]) as engine:
-        engine.load(Rows(rows.space, rows.segments, [1]))  # compiles what an upload needs
-        print(f"  upload                {seconds(lambda: engine.load(rows)):.2f} s")
+        engine.load(rows)
         for k in (100, 10):
             hits, unfinished = search(engine, queries, k, max_passes=1)
-            refined = hits.stats.refined / len(queries)
-            print(
-                f"  K = {k:<3}               {1 - unfinished.mean():.1%} in one pass, {refined:.1f} rows refined a query"
-            )
+            share, refined = 1 - unfinished.mean(), hits.stats.refined / len(queries)
+            print(f"  K = {k:<3}               {share:.1%} in one pass, {refined:.1f} rows refined a query")
 
         batches = [queries[at : at + build.queries] for at in range(0, len(queries), build.queries)]
         alone = median(seconds(lambda batch=batch: search(engine, batch, max_passes=1)) for batch in batches)
@@ -81,9 +85,7 @@ def measure(name, rows, queries):
         hits = search(engine, checked)[0]
     expected = CpuEngine().search(rows, checked, 10, np.inf, None, None)
     same = np.array_equal(hits.rows, expected.rows) and np.array_equal(hits.distances, expected.distances)
-    print(
-        f"  HLS source and RTL    {len(checked)} queries in {hits.stats.passes} passes, equal to the CPU's: {same}"
-    )
+    print(f"  HLS source and RTL    {hits.stats.passes} passes, equal to the CPU engine's: {same}")
 
 
 def main():

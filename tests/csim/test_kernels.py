@@ -82,7 +82,10 @@ def test_a_fifo_that_is_too_shallow_deadlocks(tmp_path):
           STAGE(data.write(1), data.write(2), data.write(3), go.write(0));
           STAGE(go.read(), data.read(), data.read(), data.read());
         }
-        int main() { std::printf("[%s]", csim::run(region<3>).c_str()), std::puts(csim::run(region<2>).c_str()); }
+        int main() {
+          std::printf("[%s]", csim::run(region<3>).c_str());
+          std::puts(csim::run(region<2>).c_str());
+        }
     """)
     said = subprocess.check_output([compile_program(tmp_path / "fifo", tmp_path / "fifo.cpp")], text=True)
     assert said.startswith("[]deadlock:")

@@ -126,6 +126,11 @@ class Build:
         return self.lane_count + 1
 
     @property
+    def hub_slr(self) -> int:
+        """Where the feeder, the sorter and the writer go: the middle, so that no link crosses twice."""
+        return min(1, len(self.lanes) - 1)
+
+    @property
     def kernels(self) -> tuple[Kernel, ...]:
         """The feeder, the scan units and the writer. Lane n of the card reads bank n."""
         units = range(len(self.lanes))
@@ -135,9 +140,9 @@ class Build:
             scans.append(Kernel(f"facesieve_scan{unit}", ports, ("job", "keys"), slr=unit))
         outputs = ("settings", *(f"job{unit}" for unit in units))
         return (
-            Kernel("facesieve_feed", (Port("job", self.job_bank),), outputs, slr=0),
+            Kernel("facesieve_feed", (Port("job", self.job_bank),), outputs, self.hub_slr),
             *scans,
-            Kernel("facesieve_write", (Port("results", self.result_bank),), ("sorted",), slr=0),
+            Kernel("facesieve_write", (Port("results", self.result_bank),), ("sorted",), self.hub_slr),
         )
 
     @property
