@@ -1,0 +1,64 @@
+"""Looking through all of a gallery for damage."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from facesieve.errors import StorageError
+from facesieve.gallery import catalogue
+from facesieve.gallery.catalogue import FIELDS, ROW_MASK
+from facesieve.gallery.snapshot import Snapshot
+from facesieve.gallery.store import CATALOGUE, UNFINISHED
+
+_SHOWN = 10
+
+
+def audit(snapshot: Snapshot, progress: Callable[[int, int], object]) -> list[str]:
+    """One line for each damaged file."""
+    store, state = snapshot.store, snapshot.state
+    try:
+        with store.errors():
+            short = [name for name, size in snapshot.sizes().items() if _size(snapshot, name) < size]
+        if short:  # reading on would end the process
+            return [f"{name}: the file is cut short" for name in short]
+        with store.database() as database:
+            catalogue.read_state(database, store.path)
+            erasing = catalogue.read_patch(database, store.path)[:, 0]  # a killed writer may have left these
+            (verdict,) = database.execute("PRAGMA integrity_check(1)").fetchone()
+        if verdict != "ok":
+            return [f"{CATALOGUE}: {' '.join(verdict.split())}"]
+    except StorageError as error:
+        return [str(error)]
+
+    damaged: dict[str, list[int]] = defaultdict(list)
+    erasing = erasing[~snapshot.live[erasing]] if store.pulse[UNFINISHED] else erasing[:0]
+    for start in range(0, state.rows, snapshot.piece()):
+        rows = np.arange(start, min(state.rows, start + snapshot.piece()))
+        rows = rows[~np.isin(rows, erasing)]
+        for file, bad in snapshot.damage(rows):
+            damaged[file] += bad.tolist()
+        rows = rows[snapshot.live[rows] & ~np.isin(rows, damaged.get(snapshot.name("*"), []))]
+        for field in FIELDS:
+            entries = snapshot.entries_of(field, rows, snapshot.values(field, rows))
+            with store.database() as database:
+                missing = catalogue.missing_entries(database, field, entries)
+            damaged[CATALOGUE] += (missing & ROW_MASK).tolist()
+        progress(min(state.rows, start + snapshot.piece()), state.rows)
+    unnamed = set(damaged.get(snapshot.name("*"), []))
+    return [f"{file}: {_describe(snapshot, rows, unnamed)}" for file, rows in damaged.items() if rows]
+
+
+def _size(snapshot: Snapshot, name: str) -> float:
+    return np.inf if snapshot.store.path is None else (snapshot.store.path / name).stat().st_size
+
+
+def _describe(snapshot: Snapshot, rows: list[int], unnamed: set[int]) -> str:
+    shown = [
+        f"row {row}"
+        if row in unnamed or not snapshot.live[row]
+        else f"id {snapshot.values('ids', np.array([row]))[0]!r}"
+        for row in rows[:_SHOWN]
+    ]
+    more = f" and {len(rows) - _SHOWN} more" if len(rows) > _SHOWN else ""
+    return f"damage in {', '.join(shown)}{more}"

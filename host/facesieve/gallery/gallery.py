@@ -1,0 +1,341 @@
+"""The gallery that users hold. It checks their arguments and leaves the rest to a journal and an engine."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from facesieve.engines import resolve
+from facesieve.errors import InputError
+from facesieve.gallery import duplicates, labels
+from facesieve.gallery.audit import audit
+from facesieve.gallery.base import BaseGallery, Info, check_k, distance_limit, need_threshold
+from facesieve.gallery.catalogue import FORMAT, State
+from facesieve.gallery.draft import check_model
+from facesieve.gallery.duplicates import DuplicateBatch, Pair
+from facesieve.gallery.filters import Filters
+from facesieve.gallery.journal import Journal
+from facesieve.gallery.labels import Chunk
+from facesieve.gallery.matches import Matches, StoredMatches
+from facesieve.gallery.snapshot import JSON, MARKS, Snapshot, distinct
+from facesieve.gallery.store import CATALOGUE, FolderStore, MemoryStore, Store, as_path
+from facesieve.sieve import Engine, Hits
+from facesieve.standard import Features, Space, as_features
+
+Folder = str | os.PathLike[str]
+
+
+class Gallery(BaseGallery):
+    """Features of dimension `dim`, with ids, subjects and tags, to be searched exactly.
+
+    `Gallery(dim)` is in memory; `create` and `open` give one in a folder. With `dtype=None` it takes the type
+    of its first features and never rounds; with a named type it rounds what it is given to that. `model` is
+    the name of the network, and `s` and `c` are a vendor's correction. Any thread may call any method.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        dtype: DTypeLike | None = None,
+        metric: str = "cosine",
+        model: str | None = None,
+        s: float = 1.0,
+        c: float = 0.0,
+        engine: str | Engine = "auto",
+    ) -> None:
+        self._attach(MemoryStore(), engine, _first_state(dim, dtype, metric, model, s, c))
+
+    @classmethod
+    def create(
+        cls,
+        path: Folder,
+        dim: int,
+        dtype: DTypeLike | None = None,
+        metric: str = "cosine",
+        model: str | None = None,
+        s: float = 1.0,
+        c: float = 0.0,
+        engine: str | Engine = "auto",
+    ) -> Gallery:
+        """An empty gallery in a new or empty folder."""
+        state = _first_state(dim, dtype, metric, model, s, c)
+        with FolderStore.create(path) as store:
+            return cls.__new__(cls)._attach(store, engine, state)
+
+    @classmethod
+    def open(cls, path: Folder, readonly: bool = False, engine: str | Engine = "auto") -> Gallery:
+        """The gallery in a folder. Many processes may have it open, and each sees the others' writes."""
+        return cls.__new__(cls)._attach(FolderStore(path, readonly), engine)
+
+    @staticmethod
+    def exists(path: Folder) -> bool:
+        """Whether `path` is a gallery's folder."""
+        return os.path.isfile(as_path(path) / CATALOGUE)  # noqa: PTH113 - Path.is_file can raise
+
+    def close(self) -> None:
+        """Let go of the files, and of the engine unless the caller made it. Every write is already saved."""
+        if vars(self).pop("_journal", None) is not None and self._owns_engine:
+            self.engine.close()
+
+    @property
+    def dtype(self) -> np.dtype | None:
+        with self._reading() as snapshot:
+            return snapshot.space.dtype if snapshot.state.dtype else None
+
+    @property
+    def model(self) -> str | None:
+        with self._reading() as snapshot:
+            return snapshot.state.model
+
+    @property
+    def ids(self) -> np.ndarray:
+        """Every id, in order of insertion: int64, or objects for strings."""
+        with self._reading() as snapshot:
+            return np.concatenate([snapshot.id_array(rows) for rows in (np.arange(0), *snapshot.pieces())])
+
+    def __len__(self) -> int:
+        with self._reading() as snapshot:
+            return len(snapshot)
+
+    def __contains__(self, id: object) -> bool:
+        with self._reading() as snapshot:
+            try:
+                return len(snapshot.find("ids", snapshot.checked("ids", [id]))[0]) > 0
+            except InputError:
+                return False
+
+    def __repr__(self) -> str:
+        content = f"{len(self)} × {self.dim} {self.dtype}" if "_journal" in vars(self) else "closed"
+        return f"Gallery({content}, {self.metric}, in {self.path or 'memory'})"
+
+    def __reduce__(self) -> Any:
+        raise InputError(
+            "a gallery cannot be pickled or copied: save it, and open the folder where it is needed"
+        )
+
+    def info(self) -> Info:
+        """The settings, and counts of what the gallery holds."""
+        with self._reading() as snapshot:
+            state, spans = snapshot.state, snapshot.spans
+            seen = np.zeros(state.groups + 1, bool)
+            np.put(seen, snapshot.groups, True, "clip")
+            return Info(
+                *(len(snapshot), state.dim, state.dtype, state.metric, state.s, state.c, state.model),
+                rounds=state.rounds,
+                scalars=2 if state.has_offset else int(state.has_scale),
+                id_type=state.id_type,
+                subject_type=state.subject_type,
+                subjects=int(seen[1:].sum()),
+                tagged=int((spans[:, JSON] > spans[:, MARKS]).sum()),
+                removed=state.removed,
+                bytes=sum(snapshot.sizes().values()) + snapshot.catalogue_bytes(),
+                format=FORMAT,
+            )
+
+    def search(
+        self,
+        queries: Features | ArrayLike,
+        k: int | None = 10,
+        *,
+        max_distance: float | None = None,
+        min_similarity: float | None = None,
+        where: Any = None,
+        subjects: Any = None,
+        per_subject: bool = False,
+    ) -> Matches:
+        """The `k` nearest rows to each query, of shape (d,) or (n, d), with ties in order of insertion.
+
+        `k=None` gives every row within the threshold, which is inclusive. `where` keeps the rows whose tags
+        match all its keys, a list meaning any of its values, and `subjects` keeps the rows of those subjects.
+        `per_subject` gives only each subject's best row.
+        """
+        k, limit = check_k(k), distance_limit(self.metric, max_distance, min_similarity)
+        queries, journal = _batch(queries), self._journal
+        with journal.reading():
+            snapshot = journal.current()
+            state, live = snapshot.state, len(snapshot)
+            _check_queries(snapshot, queries)
+            mask = self._filters.mask(snapshot, where, subjects)
+            if live:
+                groups = snapshot.groups if per_subject and state.groups else None
+                hits = self.engine.search(
+                    snapshot.rows, queries, k if k and k < live else None, limit, mask, groups
+                )
+            else:
+                hits = Hits.empty(len(queries), "none")
+            ids = None if state.id_type == "str" else snapshot.ids[hits.rows]
+            return StoredMatches(hits, k and min(k, live), self.metric, ids, snapshot.records(hits.rows))
+
+    def add(
+        self,
+        features: Features | ArrayLike,
+        ids: Any = None,
+        subjects: Any = None,
+        tags: Any = None,
+        replace: bool = False,
+    ) -> np.ndarray:
+        """Add one feature, shape (d,), or several, (n, d), all or none of them, and return their ids.
+
+        `subjects` and `tags` are each one for all rows or one per row. With `replace`, a row takes the place
+        of any that has its id, as if that had been removed first.
+        """
+        with self._journal.writing() as draft:
+            return draft.add(Chunk(features, ids, subjects, tags), replace)
+
+    def add_chunks(self, chunks: Iterable[Chunk], replace: bool = False) -> int:
+        """Add a stream of any length as one write, all or nothing, and return how many rows it had."""
+        if not isinstance(chunks, Iterable):
+            raise InputError(f"add_chunks takes an iterable of Chunk, not {type(chunks).__name__}")
+        with self._journal.writing() as draft:
+            return sum(len(draft.add(x if isinstance(x, Chunk) else Chunk(x), replace)) for x in chunks)
+
+    def get(self, ids: Any) -> Features:
+        """The features as they were stored: shape (d,) for a lone id, and (n, d) for a list."""
+        with self._reading() as snapshot:
+            features = snapshot.features(snapshot.rows_of("ids", ids))
+        return features[0] if labels.is_single(ids) else features
+
+    def lookup(self, ids: Any) -> Chunk:
+        """The (n, d) features of some ids, with their subjects and tags."""
+        with self._reading() as snapshot:
+            return snapshot.chunk(snapshot.rows_of("ids", ids))
+
+    def chunks(self) -> Iterator[Chunk]:
+        """Every row of one state, in order of insertion. Writers wait until the stream ends or is closed."""
+        with self._still() as snapshot:
+            yield from map(snapshot.chunk, snapshot.pieces())
+
+    def update(self, ids: Any, subjects: Any = None, tags: Any = None) -> None:
+        """Replace the subjects or the tags of some rows. `[None]` clears a subject, and `{}` the tags."""
+        if subjects is None and tags is None:
+            raise InputError("update needs subjects or tags; to clear a subject, give subjects=[None]")
+        with self._journal.writing() as draft:
+            rows = draft.rows_of("ids", ids)
+            if len(distinct(rows)) < len(rows):
+                raise InputError("an id is given twice")
+            subjects, tags = (
+                labels.per_row(subjects, len(rows), "subjects"),
+                labels.per_row(tags, len(rows), "tags"),
+            )
+            if len(rows):
+                draft.update(rows, subjects, tags)
+
+    def remove(self, ids: Any = None, subjects: Any = None) -> int:
+        """Erase the rows with these ids and all the rows of these subjects, and return how many."""
+        if ids is None and subjects is None:
+            raise InputError("remove needs ids or subjects")
+        with self._journal.writing() as draft:
+            asked = [(field, x) for field, x in (("ids", ids), ("subjects", subjects)) if x is not None]
+            rows = distinct(np.hstack([draft.find(field, draft.checked(field, x))[0] for field, x in asked]))
+            draft.remove(rows)
+        return len(rows)
+
+    def duplicates(
+        self,
+        *,
+        max_distance: float | None = None,
+        min_similarity: float | None = None,
+        across_subjects: bool = False,
+    ) -> Iterator[Pair]:
+        """Stream (earlier id, later id, distance) for each pair within the threshold.
+
+        `across_subjects` leaves out pairs of the same subject. Rows may be removed while it runs.
+        """
+        batches = self.duplicate_batches(
+            max_distance=max_distance, min_similarity=min_similarity, across_subjects=across_subjects
+        )
+        return (pair for batch in batches for pair in batch.pairs)
+
+    def duplicate_batches(
+        self,
+        *,
+        max_distance: float | None = None,
+        min_similarity: float | None = None,
+        across_subjects: bool = False,
+        resume: str | None = None,
+    ) -> Iterator[DuplicateBatch]:
+        """`duplicates` in steps, each with the progress so far and a cursor to `resume` from."""
+        need_threshold(max_distance, min_similarity)
+        limit = distance_limit(self.metric, max_distance, min_similarity)
+        return duplicates.batches(self._journal, self.engine, limit, bool(across_subjects), resume)
+
+    def save(self, path: Folder) -> None:
+        """Copy one state of the gallery into a new or empty folder. Searches go on; writers wait."""
+        with self._still() as snapshot, FolderStore.create(path) as store:
+            Journal(store, self.engine).create(snapshot.state.emptied(), snapshot)
+
+    def compact(self) -> None:
+        """Reclaim the space of removed rows now. It happens by itself once they are a quarter of all."""
+        self._journal.compact()
+
+    def check(self, progress: Callable[[int, int], object] | None = None) -> list[str]:
+        """Verify every checksum, calling `progress(done, total)`, and return a line for each damaged file."""
+        with self._still() as snapshot:
+            return audit(snapshot, progress or (lambda done, total: None))
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_journal":
+            raise InputError("the gallery is closed")
+        raise AttributeError(f"Gallery has no attribute {name!r}")
+
+    def _attach(self, store: Store, engine: str | Engine, state: State | None = None) -> Gallery:
+        self.engine = resolve(engine)
+        self.path: Path | None = store.path
+        self._owns_engine, self._filters = self.engine is not engine, Filters()
+        self._journal = Journal(store, self.engine)
+        try:
+            if state is not None:
+                self._journal.create(state)
+            state = self._journal.open().state
+        except BaseException:
+            self.close()
+            raise
+        self.dim, self.metric, self.s, self.c = state.dim, state.metric, state.s, state.c
+        return self
+
+    @contextmanager
+    def _reading(self) -> Iterator[Snapshot]:
+        journal = self._journal
+        with journal.reading():
+            yield journal.current()
+
+    @contextmanager
+    def _still(self) -> Iterator[Snapshot]:
+        """For long reads, which must not make a waiting writer hold up searches."""
+        journal = self._journal
+        with journal.turn():
+            yield journal.current()
+
+
+def _first_state(
+    dim: int, dtype: DTypeLike | None, metric: str, model: str | None, s: float, c: float
+) -> State:
+    space = Space(dim, "float64" if dtype is None else dtype, metric, s, c)  # type: ignore[arg-type]
+    if model is not None and not isinstance(model, str):
+        raise InputError(f"model must be a name, not {model!r}")
+    named = None if dtype is None else space.dtype.name
+    return State(space.dim, named, metric, space.s, space.c, model or None, rounds=dtype is not None)
+
+
+def _batch(queries: Any) -> Features:
+    if type(queries) is np.ndarray and queries.ndim == 1:  # quicker than indexing Features
+        return Features(queries[None])
+    queries = as_features(queries)
+    return queries if queries.values.ndim == 2 else queries[:]
+
+
+def _check_queries(snapshot: Snapshot, queries: Features) -> None:
+    state = snapshot.state
+    check_model(state, queries)
+    snapshot.space.check(queries, "query")
+    if state.rescaled and state.metric == "euclidean" and queries.dtype == np.int8 and not queries.scalars:
+        raise InputError(
+            "the query is int8 with no scale, but the gallery's rows have scales, so Euclidean distances "
+            "would be wrong: give it as Features(values, scale)"
+        )

@@ -1,0 +1,203 @@
+"""Where a gallery's bytes lie: named buffers, a database and locks, in memory or in a folder."""
+
+import mmap
+import os
+import re
+import sqlite3
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from facesieve.errors import InputError, StorageError
+from facesieve.gallery.locks import FileLock, ThreadLock, forking
+from facesieve.sieve.segment import anonymous_memory
+
+CATALOGUE, PULSE, GATE, PINS = "catalogue.sqlite", "pulse", "gate", "pins"
+_BUFFER = re.compile(r"[0-9a-f]{16}\.(segment|live|groups|ids|spans|text)")
+
+# The pulse is three words that every process sees at once.
+BEAT = 0  # changes with every commit
+WAITING = 1  # a writer is waiting for the readers to leave
+UNFINISHED = 2  # a write has begun and has not been tidied up
+_PULSE_BYTES = 24
+
+
+class MemoryStore:
+    path, durable, readonly = None, False, False
+
+    def __init__(self) -> None:
+        self.key: object = object()
+        self.pulse = memoryview(bytearray(_PULSE_BYTES)).cast("q")
+        self.writer, self.gate, self.readers, self.pins, self._sql = (ThreadLock() for _ in range(5))
+        self._buffers: dict[str, mmap.mmap] = {}
+        self._database = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+        self._database.execute("PRAGMA temp_store = MEMORY")
+        weakref.finalize(self, self._database.close).atexit = False
+
+    @contextmanager
+    def database(self) -> Iterator[sqlite3.Connection]:
+        with forking.shared(), self._sql.owned(), self._database:
+            yield self._database
+
+    def map(self, name: str, size: int) -> mmap.mmap:
+        return self._buffers[name]
+
+    def grow(self, name: str, size: int) -> None:
+        old = self._buffers.get(name, b"")
+        if len(old) < size:
+            new = anonymous_memory(size)
+            if np.frombuffer(old, np.uint8).any():  # pages that are never written cost nothing
+                new[: len(old)] = old
+            self._buffers[name] = new
+
+    def flush(self, names: Iterable[str]) -> None:
+        pass
+
+    def keep(self, sizes: dict[str, int]) -> None:
+        self._buffers = {name: self._buffers[name] for name in sizes}
+
+    def errors(self) -> Any:
+        return nullcontext()
+
+
+class FolderStore:
+    durable = True
+
+    def __init__(self, path: Any, readonly: bool) -> None:
+        self.path, self.readonly = as_path(path), readonly
+        if not (self.path / CATALOGUE).is_file():
+            found = f"it has no {CATALOGUE}" if self.path.is_dir() else "there is no such folder"
+            raise StorageError(f"{self.path} is not a gallery: {found}")
+        self._maps: weakref.WeakValueDictionary[tuple[str, int], mmap.mmap] = weakref.WeakValueDictionary()
+        self._created = False
+        self.pulse = memoryview(self.map(PULSE, _PULSE_BYTES)).cast("q")
+        with self.errors():
+            self.key: object = self._identity()
+            self.writer, self.gate, self.readers, self.pins = (
+                FileLock(self.path / name) for name in (".", GATE, PULSE, PINS)
+            )
+            for name in (GATE, PINS):
+                (self.path / name).stat()
+
+    @classmethod
+    @contextmanager
+    def create(cls, path: Any) -> Iterator["FolderStore"]:
+        """A store in a new or empty folder. If the block fails, the folder is left as it was found."""
+        path = as_path(path)
+        with _errors(path):
+            existed = path.exists()
+            if existed and (not path.is_dir() or any(path.iterdir())):
+                raise InputError(f"{path} already exists, and a new gallery needs a new or empty folder")
+            path.mkdir(0o700, parents=True, exist_ok=True)
+            (path / PULSE).touch(0o600, exist_ok=False)  # of two creators, one stops here
+        try:
+            with _errors(path):
+                (path / PULSE).write_bytes(bytes(_PULSE_BYTES))
+                for name in (GATE, PINS, CATALOGUE):
+                    (path / name).touch(0o600)
+                for each in (path / PULSE, path, path.parent):
+                    _flush(each)
+            yield cls(path, readonly=False)
+        except BaseException:
+            with suppress(OSError):
+                for file in path.iterdir():
+                    if file.name in (PULSE, GATE, PINS, CATALOGUE) or _BUFFER.fullmatch(file.name):
+                        file.unlink()
+                if not existed:
+                    path.rmdir()
+            raise
+
+    @contextmanager
+    def database(self) -> Iterator[sqlite3.Connection]:
+        """A connection for one short job, so that none is ever shared between threads or forked."""
+        with forking.shared(), self.errors():
+            if self._identity() != self.key:
+                raise StorageError(f"{self.path} was replaced while it was open: open it again")
+            # Even a reader opens it for writing if it may, to roll back what a killed writer left.
+            address = f"{(self.path / CATALOGUE).as_uri()}?mode=rw"
+            with closing(sqlite3.connect(address, 3600, isolation_level=None, uri=True)) as database:
+                database.executescript(
+                    "PRAGMA synchronous = EXTRA; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY"
+                )
+                with database:
+                    yield database
+
+    def map(self, name: str, size: int) -> mmap.mmap:
+        if (buffer := self._maps.get((name, size))) is None:
+            with self.errors(), (self.path / name).open("rb" if self.readonly else "r+b") as file:
+                if (found := os.fstat(file.fileno()).st_size) < size:
+                    raise StorageError(f"{self.path / name} is cut short: it has {found} of {size} bytes")
+                access = mmap.ACCESS_READ if self.readonly else mmap.ACCESS_WRITE
+                buffer = self._maps[name, size] = mmap.mmap(file.fileno(), size, access=access)
+        return buffer
+
+    def grow(self, name: str, size: int) -> None:
+        """Claim the blocks now, since a full disk under a mapped page is a signal and not an error."""
+        with self.errors():
+            descriptor = os.open(self.path / name, os.O_RDWR | os.O_CREAT, 0o600)
+            try:
+                found = os.fstat(descriptor).st_size
+                self._created |= not found
+                if found < size and hasattr(os, "posix_fallocate"):
+                    os.posix_fallocate(descriptor, found, size - found)
+                elif found < size:
+                    os.ftruncate(descriptor, size)
+            finally:
+                os.close(descriptor)
+
+    def flush(self, names: Iterable[str]) -> None:
+        with self.errors():
+            for name in (*names, *["."] * self._created):
+                _flush(self.path / name)
+        self._created = False
+
+    def keep(self, sizes: dict[str, int]) -> None:
+        """Cut buffers back to `sizes`, and delete the others. No one may be reading them."""
+        with self.errors():
+            for file in self.path.iterdir():
+                if _BUFFER.fullmatch(file.name):
+                    # Unlinking alone would leave the content alive in every process that has it mapped.
+                    if file.stat().st_size > sizes.get(file.name, 0):
+                        os.truncate(file, sizes.get(file.name, 0))
+                    if file.name not in sizes:
+                        file.unlink()
+            _flush(self.path)
+
+    def errors(self) -> Any:
+        return _errors(self.path)
+
+    def _identity(self) -> tuple[int, int]:
+        status = (self.path / PULSE).stat()
+        return status.st_dev, status.st_ino
+
+
+Store = MemoryStore | FolderStore
+
+
+def as_path(path: Any) -> Path:
+    try:
+        return Path(os.path.realpath(Path(path).expanduser()))
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"a gallery's folder must be a path, not {path!r}") from None
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"{error.filename or folder}: {error.strerror}") from error
+    except sqlite3.Error as error:
+        raise StorageError(f"{folder / CATALOGUE}: {error}") from error
