@@ -21,8 +21,8 @@ $(VENV)/%.ok: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[$*]'
 	touch $@
 
-# These add the card's targets, and add to TEST_NEEDS what its tests must have.
--include sim/*.mk bitstreams/*.mk
+# These add their own targets, and add to TEST_NEEDS what their tests must have.
+-include sim/*.mk bitstreams/*.mk tests/*/*.mk
 
 demo: $(VENV)/core.ok ## search real face features
 	$(BIN)/facesieve demo
