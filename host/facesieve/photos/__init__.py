@@ -1,0 +1,13 @@
+"""From photos and video to features and matches. Needs the `photos` extra."""
+
+from facesieve.errors import FacesieveError
+
+try:
+    from facesieve.photos.description import Part
+    from facesieve.photos.faces import Crop, Detector, Embedder, Face, suppress
+    from facesieve.photos.pictures import read_picture
+    from facesieve.photos.pipeline import Pipeline
+except ModuleNotFoundError as error:
+    raise FacesieveError(f"photos and video need {error.name}: pip install 'facesieve[photos]'") from None
+
+__all__ = ["Crop", "Detector", "Embedder", "Face", "Part", "Pipeline", "read_picture", "suppress"]

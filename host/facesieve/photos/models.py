@@ -1,0 +1,128 @@
+"""From a model's name or folder to a detector and an embedder."""
+
+import os
+from collections.abc import Sequence
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from facesieve.errors import FacesieveError, InputError
+from facesieve.photos.description import Description, DetectorSection, EmbedderSection, Part, Section, sha256
+from facesieve.photos.detectors import Mtcnn, WholePicture, YuNet
+from facesieve.photos.faces import Detector, Embedder
+from facesieve.photos.network import providers_named
+
+Name = str | os.PathLike[str]
+
+# name: (repository on huggingface.co, the file's SHA-256, its description)
+HUB: dict[str, tuple[str, str, Section]] = {
+    "yunet": (
+        "opencv/face_detection_yunet",
+        "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
+        DetectorSection(kind="yunet", files=["face_detection_yunet_2023mar.onnx"]),
+    ),
+    "sface": (
+        "opencv/face_recognition_sface",
+        "0ba9fbfa01b5270c96627c4ef784da859931e02f04419c829e83484087c34e79",
+        EmbedderSection(  # as OpenCV's FaceRecognizerSF feeds it
+            kind="onnx",
+            name="sface",
+            files=["face_recognition_sface_2021dec.onnx"],
+            channels="rgb",
+            mean=0,
+            std=1,
+        ),
+    ),
+}
+
+
+class OnnxEmbedder:
+    """Any network from float32 (n, channels, height, width) to (n, d)."""
+
+    def __init__(self, part: Part) -> None:
+        section, where = part.section, part.folder / "model.json"
+        if None in (section.channels, section.mean, section.std):
+            raise InputError(f"{where}: an onnx embedder needs channels, mean and std")
+        self.model, self.crop, self._network = part.model, part.crop, part.network()
+        self._channels = section.channels
+        self._mean, self._std = (
+            np.array(each, np.float32).reshape(-1, 1, 1) for each in (section.mean, section.std)
+        )
+        given, taken = [1 if section.channels == "grey" else 3, *section.size[::-1]], self._network.shape[1:]
+        if len(taken) != 3 or any(
+            length not in (None, each) for length, each in zip(taken, given, strict=True)
+        ):
+            raise InputError(f"{where}: it describes input of shape {given}, but the network takes {taken}")
+
+    def embed(self, crops: np.ndarray) -> np.ndarray:
+        if self._channels.startswith("grey"):
+            grey = np.stack([cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY) for crop in crops])
+            planes = grey[:, None].repeat(3 if self._channels == "grey3" else 1, 1)
+        else:
+            planes = crops.transpose(0, 3, 1, 2)[:, :: -1 if self._channels == "bgr" else 1]
+        values = (planes.astype(np.float32, order="C") - self._mean) / self._std
+        batches = values[:, None] if self._network.shape[0] == 1 else [values]
+        return np.concatenate([self._network(batch)[0] for batch in batches]).reshape(len(crops), -1)
+
+
+_KINDS: dict[str, dict[str, Any]] = {
+    "detector": {"yunet": YuNet, "mtcnn": Mtcnn, "none": WholePicture},
+    "embedder": {"onnx": OnnxEmbedder},
+}
+
+
+def load(model: Name | None, detector: Name | None, providers: Sequence[str]) -> tuple[Detector, Embedder]:
+    providers = providers_named(providers)
+    model = model or os.environ.get("FACESIEVE_MODEL") or "sface"
+    own = Description(format=1) if model == "sface" else _read(model, "sface")
+    embedder = _build(
+        "embedder", Part(Path(model), own.embedder, providers) if own.embedder else _hub("sface", providers)
+    )
+    if detector == "none":
+        return WholePicture(), embedder
+    if detector == "yunet" or not (detector or own.detector):
+        return _build("detector", _hub("yunet", providers)), embedder
+    section = _read(detector, "yunet, none").detector if detector else own.detector
+    if section is None:
+        raise InputError(f"{detector}: its model.json describes no detector")
+    return _build("detector", Part(Path(detector or model), section, providers)), embedder
+
+
+def _read(folder: Name, names: str) -> Description:
+    if not Path(folder).is_dir():
+        raise InputError(f"{folder}: not {names} or a model folder")
+    return Description.read(Path(folder))
+
+
+def _build(role: str, part: Part) -> Any:
+    """Only an installed package can add a kind, so a folder chooses among trusted code and brings none."""
+    kind, plugins = part.section.kind, entry_points(group=f"facesieve.{role}s")
+    if kind not in _KINDS[role] and kind not in plugins.names:
+        known = ", ".join([*_KINDS[role], *sorted(plugins.names)])
+        raise InputError(
+            f"{part.folder / 'model.json'}: the {role}'s kind must be one of {known}, not {kind!r}"
+        )
+    for path in part.files:
+        if not path.is_file():
+            raise InputError(f"{path}: no such file")
+    return (_KINDS[role].get(kind) or plugins[kind].load())(part)
+
+
+def _hub(name: str, providers: Sequence[str]) -> Part:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    repository, checksum, section = HUB[name]
+    path = try_to_load_from_cache(repository, section.files[0])  # once it is here, the hub is not asked again
+    try:
+        path = path if isinstance(path, str) else hf_hub_download(repository, section.files[0])
+    except Exception as error:  # which errors come depends on the client's version and its HTTP library
+        cause = str(error.__cause__ or error).partition("\n")[0]
+        raise FacesieveError(
+            f"could not download {repository} from huggingface.co ({cause}): try again, or name a model folder"
+        ) from None
+    if sha256(path) != checksum:
+        raise FacesieveError(f"{path} is not the published {name}: delete it to download it again")
+    return Part(Path(path).parent, section, providers)
