@@ -216,7 +216,11 @@ async def the_trailer_counts_clocks_and_stalls(dut: Any) -> None:
     assert (stalls > 0) == (sum(bench.lanes) > 1)
 
     idle = bench.job(bench.keys(high=0), floor=1)  # nothing passes, so a beat goes in on every clock
-    assert (await bench.check(idle))[-1] == len(idle.units[0])
+    for _ in range(2):  # the second job's keys wait for the first job's results, which is no stall
+        bench.send_settings(idle)
+        bench.send_keys(idle)
+    for _ in range(2):
+        assert (await bench.expect(idle))[-1] == len(idle.units[0])
 
 
 @cocotb.test(timeout_time=2, timeout_unit="ms", skip="SORTER_JOB" not in os.environ)

@@ -1,0 +1,1 @@
+"""Each build's speed and size on paper. `make model` prints them."""
