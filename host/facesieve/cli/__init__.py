@@ -5,6 +5,7 @@ and numpy, Numba and the rest inside their functions.
 """
 
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -18,6 +19,17 @@ from facesieve.errors import FacesieveError, InputError
 
 # "module:function", in the order that --help lists them. The function's docstring is its help.
 COMMANDS: list[str] = [
+    "demo:demo",
+    "queries:compare",
+    "queries:search",
+    "queries:identify",
+    "galleries:add",
+    "galleries:remove",
+    "galleries:export",
+    "galleries:info",
+    "galleries:check",
+    "dedupe:dedupe",
+    "evaluate:evaluate",
     "bench:bench",
     "devices:devices",
 ]
@@ -73,6 +85,12 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    signal.signal(
+        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
+    )  # so that partial files are deleted
+    if not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = run(sys.argv[1:])
     try:
         sys.stdout.flush()

@@ -1,10 +1,80 @@
 """Options that several commands share."""
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from typer import Option
+from typer import Argument, BadParameter, Option
 
 Format = Annotated[Literal["table", "csv", "json", "jsonl"], Option("--format", help="How results print.")]
 Engine = Annotated[Literal["auto", "cpu", "card"], Option(help="What scans the gallery.")]
 Xclbin = Annotated[Path | None, Option(help="The card's bitstream, in place of $FACESIEVE_XCLBIN.")]
+Force = Annotated[bool, Option("--force", help="Replace files that exist.")]
+
+Folder = Annotated[Path, Argument(metavar="GALLERY", help="A gallery's folder.")]
+Searched = Annotated[Path, Argument(metavar="GALLERY", help="A gallery's folder, or a file of features.")]
+GalleryLabels = Annotated[Path | None, Option(help="Ids and subjects for GALLERY, if that is a file.")]
+
+Metric = Annotated[
+    Literal["cosine", "euclidean", "normalized_euclidean"] | None,
+    Option(help="By default the gallery's, or else cosine."),
+]
+S = Annotated[float | None, Option("--s", help="A vendor's factor S on the distance.")]
+C = Annotated[float | None, Option("--c", help="A vendor's offset C on the distance.")]
+MaxDistance = Annotated[float | None, Option(help="The threshold; `facesieve evaluate` finds one.")]
+MinSimilarity = Annotated[float | None, Option(help="The threshold as 1 − distance, for cosine.")]
+Where = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Only rows with this tag. Repeatable.")]
+
+_HINTS = {
+    "labels": Annotated[Path | None, Option(help="A side file with each feature's id and subject.")],
+    "id_column": Annotated[str | None, Option(help="The column of ids, if not `id`.")],
+    "subject_column": Annotated[str | None, Option(help="The column of subjects, if not `subject`.")],
+    "feature_column": Annotated[str | None, Option(help="The column of features, or their columns' prefix.")],
+    "tag_columns": Annotated[list[str] | None, Option("--tag-column", help="A column of tags. Repeatable.")],
+    "raw": Annotated[str | None, Option(metavar="DIM,TYPE,SCALARS", help="Raw records, such as 512,int8,1.")],
+    "encoding": Annotated[str | None, Option(help="The encoding of text, if not UTF-8.")],
+}
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Give `command` the options that describe a file, gathered into its keyword argument `hints`."""
+
+    @wraps(command)
+    def gathering(**arguments: Any) -> None:
+        from facesieve.formats import Hints
+
+        given = {name: value for name in _HINTS if (value := arguments.pop(name)) is not None}
+        if "raw" in given:
+            try:
+                dim, dtype, scalars = given["raw"].split(",")
+                given["raw"] = int(dim), dtype.strip(), int(scalars)
+            except ValueError:
+                raise BadParameter(
+                    "it takes DIM,TYPE,SCALARS, such as 512,int8,1", param_hint="--raw"
+                ) from None
+        command(**arguments, hints=Hints(**given))
+
+    own = [each for each in inspect.signature(command).parameters.values() if each.name != "hints"]
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    more = [inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in _HINTS.items()]
+    gathering.__signature__ = inspect.Signature(own + more)  # type: ignore[attr-defined]
+    gathering.__annotations__ = {each.name: each.annotation for each in own + more}
+    return gathering
+
+
+def need_threshold(max_distance: float | None, min_similarity: float | None) -> None:
+    if (max_distance is None) == (min_similarity is None):
+        raise BadParameter("give one of --max-distance and --min-similarity; `facesieve evaluate` finds it")
+
+
+def pairs(texts: list[str] | None) -> dict[str, list[str]]:
+    """The values of each key in repeated KEY=VALUE options."""
+    found: dict[str, list[str]] = {}
+    for text in texts or ():
+        key, equals, value = text.partition("=")
+        if not (key and equals):
+            raise BadParameter(f"a tag is written KEY=VALUE, not {text!r}")
+        found.setdefault(key, []).append(value)
+    return found

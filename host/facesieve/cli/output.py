@@ -30,7 +30,8 @@ def emit(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: str, out: 
     elif form == "csv":
         from facesieve.formats.cells import csv_line
 
-        out.writelines(csv_line(row) + "\n" for row in chain([columns], rows))
+        lines = map(csv_line, chain([columns], rows))
+        out.writelines(line + "\n" for line in (map(printable, lines) if out.isatty() else lines))
     else:
         objects = (json.dumps(dict(zip(columns, row, strict=True))) for row in rows)
         if form == "json":
@@ -52,9 +53,12 @@ def _table(columns: Sequence[str], rows: Iterator[Sequence[Any]], out: TextIO) -
 
 
 @contextmanager
-def progress(what: str) -> Iterator[Callable[[float], None]]:
-    """A bar with the time left, if standard error is a terminal. Call the result with the fraction done."""
-    if not sys.stderr.isatty():
+def progress(what: str, beside_results: bool = False) -> Iterator[Callable[[float], None]]:
+    """A bar with the time left, if standard error is a terminal. Call the result with the fraction done.
+
+    A bar `beside_results` is left out when those go to the terminal too, as it would draw over them.
+    """
+    if not sys.stderr.isatty() or (beside_results and sys.stdout.isatty()):
         yield lambda done: None
         return
     from rich import progress as bars

@@ -19,3 +19,8 @@ def _cell(cell: Any) -> str:
         return "" if cell is None else str(cell)
     cell = "'" + cell if _FORMULA.match(cell) else cell
     return '"' + cell.replace('"', '""') + '"' if _SPECIAL.search(cell) else cell
+
+
+def unmarked(cell: str) -> str:
+    """A cell that `csv_line` wrote, as it was before."""
+    return cell.removeprefix("'")

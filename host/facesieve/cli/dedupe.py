@@ -1,0 +1,110 @@
+"""The command that lists near-duplicate pairs."""
+
+import json
+import os
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from facesieve.cli import options
+from facesieve.cli.output import emit, note, progress
+from facesieve.errors import InputError
+
+_SIGNATURE = b"facesieve dedupe 1\n"
+
+
+@options.reads_files
+def dedupe(
+    gallery: options.Searched,
+    max_distance: options.MaxDistance = None,
+    min_similarity: options.MinSimilarity = None,
+    across_subjects: Annotated[
+        bool, Option("--across-subjects", help="Leave out pairs of one subject.")
+    ] = False,
+    checkpoint: Annotated[Path | None, Option(help="A file to save progress in, and to resume from.")] = None,
+    metric: options.Metric = None,
+    form: options.Format = "table",
+    engine: options.Engine = "auto",
+    xclbin: options.Xclbin = None,
+    *,
+    hints: Any,
+) -> None:
+    """List the pairs of rows that lie within a threshold.
+
+    With --checkpoint, the same command goes on where it was stopped, and prints the earlier pairs again.
+    """
+    from facesieve.cli import inputs
+
+    options.need_threshold(max_distance, min_similarity)
+    job = {"max_distance": max_distance, "min_similarity": min_similarity, "across_subjects": across_subjects}
+
+    def steps(cursor: str | None) -> Iterator[tuple[str, list[Any]]]:
+        with progress("Comparing", beside_results=True) as show:
+            for batch in found.duplicate_batches(**job, resume=cursor):  # type: ignore[arg-type]
+                yield batch.cursor, batch.pairs
+                show(batch.done / max(batch.total, 1))
+
+    with inputs.searchable(gallery, hints, engine, xclbin, metric=metric) as found:
+        stream = _saved(checkpoint, found, job, steps) if checkpoint else steps(None)
+        emit(("a", "b", "distance"), (pair for _, pairs in stream for pair in pairs), form)
+    if checkpoint:
+        sys.stdout.flush()
+        checkpoint.unlink()
+
+
+def _saved(
+    path: Path, gallery: Any, job: dict[str, Any], steps: Callable[..., Iterator[Any]]
+) -> Iterator[Any]:
+    """The steps in the checkpoint, then the rest. It is a line for the job, and a line for each step."""
+    with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.seek(0)
+        if file.read(len(_SIGNATURE)) not in (b"", _SIGNATURE):
+            raise InputError(f"{path} exists, and is not a checkpoint")
+        saved = _lines(file)
+        began = next(saved, None)
+        rows = began["rows"] if began else len(gallery)
+        job = job | {"rows": rows, "content": _fingerprint(gallery, rows)}
+        if began is None:
+            file.truncate(0)
+            file.write(_SIGNATURE + json.dumps(job).encode() + b"\n")
+        elif began != job:
+            raise InputError(f"the options or the gallery's rows have changed: delete {path} to start again")
+        else:
+            note(f"Resuming from {path}.")
+        cursor = None
+        for cursor, pairs in saved:
+            yield cursor, pairs
+        for step in steps(cursor):
+            file.write(json.dumps(step).encode() + b"\n")
+            file.flush()
+            yield step
+
+
+def _lines(file: Any) -> Iterator[Any]:
+    """The JSON on each whole line. Whatever a crash left after those is cut off."""
+    end = file.tell()
+    for line in file:
+        try:
+            found = json.loads(line[: line.index(b"\n")])
+        except ValueError:
+            break
+        end += len(line)
+        yield found
+    file.truncate(end)
+
+
+def _fingerprint(gallery: Any, rows: int) -> list[Any]:
+    """Of the first `rows` rows, so that adding more keeps a checkpoint good, and nothing else does."""
+    values = labels = 0
+    for features, ids, subjects, _ in gallery.chunks():
+        values = zlib.crc32(features[:rows].to_bytes(), values)
+        labels = zlib.crc32(
+            "".join(map(ascii, zip(ids[:rows].tolist(), subjects, strict=False))).encode(), labels
+        )
+        if (rows := rows - len(ids)) <= 0:
+            break
+    return [values, labels, gallery.metric, gallery.s, gallery.c]

@@ -1,0 +1,108 @@
+"""The command that measures accuracy on labelled features."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from facesieve.cli import options
+from facesieve.cli.output import emit, note, progress
+from facesieve.errors import InputError
+
+_NARROWER = ("float16", "int8")
+_RANKS = (1, 5, 10, 20)
+
+
+@options.reads_files
+def evaluate(
+    features: Annotated[
+        Path, Argument(metavar="FEATURES", help="A gallery's folder or a file, with subjects.")
+    ],
+    gallery_size: Annotated[int | None, Option(min=1, help="Find the threshold for this many faces.")] = None,
+    fpir: Annotated[float, Option(help="How often a stranger may match any of them.")] = 0.001,
+    plot: Annotated[Path | None, Option(help="Draw CMC, DET and distances in a .png, .svg or .pdf.")] = None,
+    force: options.Force = False,
+    metric: options.Metric = None,
+    s: options.S = None,
+    c: options.C = None,
+    form: options.Format = "table",
+    engine: options.Engine = "auto",
+    xclbin: options.Xclbin = None,
+    *,
+    hints: Any,
+) -> None:
+    """Measure accuracy, and find a threshold.
+
+    It prints rank-N, TAR at FAR and FNIR at FPIR for the features as given, and rounded to narrower types.
+    """
+    from numpy import dtype
+
+    from facesieve.cli import inputs
+    from facesieve.evaluate import Evaluation, plots
+    from facesieve.evaluate.accuracy import subjects_needed
+    from facesieve.formats.chunks import joined
+    from facesieve.formats.files import new_files
+    from facesieve.standard import quantize
+
+    needed = subjects_needed(fpir, gallery_size or 1)
+    with ExitStack() as stack:
+        if plot:
+            figure = plots.new_figure(kind := plot.suffix[1:].lower())
+            (file,) = stack.enter_context(new_files([plot], force))
+        found = stack.enter_context(
+            inputs.searchable(features, hints, engine, xclbin, metric=metric, s=s, c=c)
+        )
+        if not found.info().subjects:
+            raise InputError(
+                f"{features} has no subjects: give a subject column, or a side file with --labels"
+            )
+        given, _, subjects, _ = joined(list(found.chunks()))
+        results = {}
+        with progress("Evaluating") as show:
+            for name in (given.dtype.name, *_NARROWER):
+                if name == given.dtype or dtype(name).itemsize < given.dtype.itemsize:
+                    try:
+                        rounded = quantize(given, name)
+                        results[name] = Evaluation(
+                            rounded, subjects, found.metric, found.s, found.c, found.engine
+                        )
+                    except InputError as error:
+                        if not results:
+                            raise
+                        note(f"These features cannot be held as {name}: {error}")
+                show(len(results) / 3)
+        first = results[given.dtype.name]
+        note(
+            f"{len(given):,} features of {first.subjects:,} subjects, by {found.metric} distance: {first.probes:,} "
+            f"probes, {len(first.genuine):,} genuine pairs and {len(first.impostor):,} impostor pairs."
+        )
+        columns = [first, *map(results.get, _NARROWER)]
+        emit(
+            ("measure", "at", "max_distance", "as_given", *_NARROWER),
+            _rows(columns, fpir, gallery_size),
+            form,
+        )
+        if gallery_size and first.subjects < needed:
+            note(
+                f"This data is too small to tell the threshold for {gallery_size:,} faces at FPIR {fpir:g}: "
+                f"that takes {needed:,} subjects, and it has {first.subjects:,}."
+            )
+        if plot:
+            plots.draw(figure, results, file, kind)
+
+
+def _rows(columns: list[Any], fpir: float, size: int | None) -> Iterator[tuple[Any, ...]]:
+    for rank in (rank for rank in _RANKS if rank <= len(columns[0].cmc)):
+        yield "rank", rank, None, *(each and float(each.cmc[rank - 1]) for each in columns)
+
+    def row(name: str, at: float, method: str, *more: int) -> tuple[Any, ...]:
+        points = [each and getattr(each, method)(at, *more) for each in columns]
+        return name, at, points[0] and points[0].max_distance, *(point and point.rate for point in points)
+
+    for name, method in (("TAR at FAR", "tar"), ("FNIR at FPIR", "fnir")):
+        rows = (row(name, float(f"1e-{n}"), method) for n in range(1, 8))
+        yield from (each for each in rows if each[2] is not None)
+    if size:
+        yield row(f"FNIR at FPIR, {size} faces", fpir, "for_gallery", size)

@@ -1,0 +1,174 @@
+"""The commands that keep a gallery's folder: add, remove, export, info and check."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from facesieve.cli import options
+from facesieve.cli.output import emit, note, printable, progress
+from facesieve.errors import InputError
+
+
+@options.reads_files
+def add(
+    gallery: options.Folder,
+    files: Annotated[list[Path], Argument(metavar="FILES...", help="Files of features.")],
+    subject: Annotated[str | None, Option(help="The subject of every row.")] = None,
+    tag: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="A tag for every row. Repeatable.")
+    ] = None,
+    replace: Annotated[bool, Option("--replace", help="Replace rows that have the same ids.")] = False,
+    dtype: Annotated[str | None, Option(help="Round to float64, float32, float16 or int8.")] = None,
+    model: Annotated[str | None, Option(help="The name of the network that made the features.")] = None,
+    metric: options.Metric = None,
+    s: options.S = None,
+    c: options.C = None,
+    *,
+    hints: Any,
+) -> None:
+    """Add features to a gallery, making it if it is new.
+
+    All the rows of all the files are added, or none.
+    """
+    from facesieve.cli import inputs
+    from facesieve.gallery import Chunk, Gallery
+    from facesieve.standard import Space, convert
+    from facesieve.standard.features import feature_dtype
+
+    tags = {key: values if values[1:] else values[0] for key, values in options.pairs(tag).items()}
+    narrow = feature_dtype(dtype) if dtype else None
+    first, row = inputs.read(files[0], hints), 0
+    sources = chain([first], (inputs.read(path, hints) for path in files[1:]))
+
+    def amend(chunk: Chunk) -> Chunk:
+        nonlocal row
+        features, ids, subjects, own = chunk
+        if replace and ids is None:
+            raise InputError("--replace needs ids, and this file has none")
+        if model and features.model not in (None, model):
+            raise InputError(f"the features come from the model {features.model!r}, not {model!r}")
+        features.model = features.model or model
+        if narrow is not None and not rounds:
+            Space(features.dim, narrow, "euclidean").check(features, first=row)
+            features = convert(features, narrow, exact=False, first=row)
+        row += len(features)
+        if tags:
+            own = [(each or {}) | tags for each in own] if own else tags
+        return Chunk(features, ids, subjects if subject is None else [subject] * len(features), own)
+
+    if Gallery.exists(gallery):
+        with inputs.open_folder(gallery, readonly=False) as found:
+            inputs.confirm(found, metric=metric, s=s, c=c, dtype=narrow if found.dtype else None)
+            rounds = found.info().rounds
+            count, total = inputs.fill(found, sources, replace, amend), len(found)
+    else:
+        settings, rounds = inputs.settings_for(first, dtype=narrow, metric=metric, s=s, c=c), True
+        with _new_folder(gallery) as folder, Gallery.create(folder, **settings, engine="cpu") as found:
+            count, total = inputs.fill(found, sources, replace, amend), len(found)
+    note(f"Added {_rows(count)}. {gallery} holds {total:,}.")
+
+
+@contextmanager
+def _new_folder(path: Path) -> Iterator[Path]:
+    """A folder to fill, which becomes `path` only if all goes well."""
+    from facesieve.formats.files import sync_folder
+
+    if path.exists():  # Gallery.create takes an empty one, which may be a mount point, and refuses the rest
+        yield path
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(".partial", dir=path.parent))
+    try:
+        yield draft
+        draft.rename(path)
+        sync_folder(path.parent)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def remove(
+    gallery: options.Folder,
+    ids: Annotated[list[str] | None, Option("--id", help="A row to erase. Repeatable.")] = None,
+    subjects: Annotated[list[str] | None, Option("--subject", help="A subject to erase. Repeatable.")] = None,
+) -> None:
+    """Erase rows by id or by subject.
+
+    If any id or subject is not in the gallery, nothing is erased.
+    """
+    import numpy as np
+
+    from facesieve.cli import inputs
+    from facesieve.formats.chunks import retyped
+
+    if not ids and not subjects:
+        raise InputError("name what to erase with --id or --subject")
+    with inputs.open_folder(gallery, readonly=False) as found:
+        about = found.info()
+        ids, subjects = retyped(ids or None, about.id_type), retyped(subjects or None, about.subject_type)
+        # A mistyped name must not pass for an erasure.
+        unknown = [f"id {each!r}" for each in ids or () if each not in found]
+        unknown += [
+            f"subject {each!r}"
+            for each in subjects or ()
+            if type(each).__name__ != about.subject_type
+            or not found.search(np.ones(found.dim), 1, subjects=[each]).counts[0]
+        ]
+        if unknown:
+            raise InputError(f"the gallery has no {unknown[0]}, so nothing was erased")
+        note(f"Erased {_rows(found.remove(ids, subjects))}. {gallery} holds {len(found):,}.")
+
+
+def export(
+    gallery: options.Folder,
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="Its ending names the format, such as .npz or .csv.")
+    ],
+    force: options.Force = False,
+) -> None:
+    """Write a gallery to a file that `add` restores exactly."""
+    from facesieve import formats
+    from facesieve.cli import inputs
+    from facesieve.formats.kinds import kind_of, side_file
+
+    with inputs.open_folder(gallery) as found, progress(f"Writing {file.name}") as show:
+        count = formats.export(found, file, force, show)
+    side = "" if kind_of(file).holds == "labels" else f", and their labels to {side_file(file)}"
+    note(f"Wrote {_rows(count)} to {file}{side}.")
+
+
+def info(gallery: options.Folder, form: options.Format = "table") -> None:
+    """Print a gallery's settings and size."""
+    from facesieve.cli import inputs
+
+    with inputs.open_folder(gallery) as found:
+        about = found.info()
+    if form == "table":
+        emit(("field", "value"), about._asdict().items(), form)
+    else:
+        emit(about._fields, [about], "jsonl" if form == "json" else form)
+
+
+def check(gallery: options.Folder) -> None:
+    """Verify a gallery's checksums.
+
+    It prints a line for each damage and exits with 1 if there is any.
+    """
+    from facesieve.cli import inputs
+
+    with inputs.open_folder(gallery) as found, progress("Checking") as show:
+        faults, count = found.check(lambda done, total: show(done / max(total, 1))), len(found)
+    for fault in faults:
+        print(printable(fault))
+    if faults:
+        raise Exit(1)
+    note(f"{gallery} is sound: {_rows(count)}.")
+
+
+def _rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"

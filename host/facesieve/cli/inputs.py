@@ -1,0 +1,113 @@
+"""Where paths become features and galleries. It loads Numba, so commands import it when they run."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from numba.core import event
+
+from facesieve.cli.output import note, progress
+from facesieve.engines import resolve
+from facesieve.errors import InputError
+from facesieve.formats import Hints, Source
+from facesieve.formats.chunks import retyped
+from facesieve.gallery import Chunk, Gallery
+
+
+class _Compiling(event.Listener):
+    """Numba starts a compilation only when its cache has no answer."""
+
+    said = False
+
+    def on_start(self, _: Any) -> None:
+        if not self.said:
+            note("Compiling for this CPU. That takes some seconds, the first time only.")
+        self.said = True
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Compiling())
+
+
+def read(path: Path, hints: Hints) -> Source:
+    """The one place where a command's input becomes features."""
+    return Source(path, hints)
+
+
+def tracked(source: Source, verb: str, beside_results: bool = False) -> Iterator[Chunk]:
+    """The chunks of `source`, with a progress bar."""
+    with progress(f"{verb} {source.path.name}", beside_results) as show:
+        for chunk in source:
+            yield chunk
+            show(source.done)
+
+
+def settings_for(source: Source, **given: Any) -> dict[str, Any]:
+    """The arguments of a new gallery for `source`: those `given`, or else those that its export recorded."""
+    found: dict[str, Any] = {"dim": source.first.features.dim}
+    if saved := source.settings:
+        found |= {
+            "dtype": saved.dtype if saved.rounds else None,
+            "metric": saved.metric,
+            "s": saved.s,
+            "c": saved.c,
+        }
+    return found | {name: value for name, value in given.items() if value is not None}
+
+
+def confirm(gallery: Gallery, **given: Any) -> None:
+    """Raise if a setting that is `given` is not the gallery's."""
+    for name, value in given.items():
+        if value is not None and value != (own := getattr(gallery, name)):
+            raise InputError(f"the gallery was made with --{name} {own}, which cannot change to {value}")
+
+
+def fill(gallery: Gallery, sources: Iterable[Source], replace: bool = False, amend: Any = None) -> int:
+    """Add all of `sources` as one write. `amend` may change each chunk on its way."""
+    info, path, start, rows = gallery.info(), None, 0, 0
+    kinds = [info.id_type, info.subject_type]
+
+    def chunks() -> Iterator[Chunk]:
+        nonlocal path, start, rows
+        for source in sources:
+            start = rows
+            for chunk in tracked(source, "Reading"):
+                path = source.path
+                features, ids, subjects, tags = amend(chunk) if amend else chunk
+                yield Chunk(features, retyped(ids, kinds[0]), retyped(subjects, kinds[1]), tags)
+                path, rows = None, rows + len(features)
+
+    try:
+        with closing(chunks()) as stream:  # type: ignore[type-var]
+            return gallery.add_chunks(stream, replace)
+    except InputError as error:
+        if path is None:  # a reader's error, which names its own file
+            raise
+        cause = str(error).partition(": round it with")
+        advice = f": --dtype {gallery.dtype or 'TYPE'} rounds it" if cause[1] else ""
+        counting = f" (whose first row counts as {start})" if start else ""
+        raise InputError(f"{path}{counting}: {cause[0]}{advice}") from None
+
+
+def open_folder(path: Path, readonly: bool = True, engine: Any = "cpu") -> Gallery:
+    if not Gallery.exists(path):
+        raise InputError(f"{path} is not a gallery's folder: `facesieve add` makes one")
+    return Gallery.open(path, readonly, engine)
+
+
+@contextmanager
+def searchable(path: Path, hints: Hints, engine: str, xclbin: Path | None, **given: Any) -> Iterator[Gallery]:
+    """The gallery in a folder, or one in memory that holds a file's features."""
+    with ExitStack() as stack:
+        scanner = stack.enter_context(closing(resolve(engine, xclbin)))
+        if Gallery.exists(path):
+            gallery = stack.enter_context(open_folder(path, engine=scanner))
+            confirm(gallery, **given)
+        else:
+            source = read(path, hints)
+            gallery = stack.enter_context(Gallery(**settings_for(source, **given), engine=scanner))
+            fill(gallery, [source])
+        yield gallery

@@ -1,0 +1,164 @@
+"""The commands that measure distances: compare, search and identify."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from facesieve.cli import options
+from facesieve.cli.output import emit
+
+if TYPE_CHECKING:
+    from facesieve.formats import Source
+    from facesieve.gallery import Gallery, Matches
+
+Queries = Annotated[Path, Argument(metavar="QUERIES", help="A file of features.")]
+_MOST_HITS = 1 << 20  # held at once
+
+
+@options.reads_files
+def compare(
+    a: Annotated[Path, Argument(metavar="A", help="A file of features.")],
+    b: Annotated[Path, Argument(metavar="B", help="Another.")],
+    metric: options.Metric = None,
+    s: options.S = None,
+    c: options.C = None,
+    form: options.Format = "table",
+    *,
+    hints: Any,
+) -> None:
+    """Print the distance between two features.
+
+    Files of several features are compared row by row, and a single feature with every row of the other file.
+    """
+    from facesieve import standard
+    from facesieve.cli import inputs
+
+    sources = inputs.read(a, hints), inputs.read(b, hints)
+    settings = inputs.settings_for(sources[1], metric=metric, s=s, c=c)
+    settings = inputs.settings_for(sources[0]) | settings
+    left, right = (source.whole() for source in sources)
+    distances = standard.compare(
+        left.features,
+        right.features,
+        **{name: settings[name] for name in ("metric", "s", "c") if name in settings},
+    ).tolist()
+    names = [side.ids or range(len(side.features)) for side in (left, right)]
+    names = [[*each] * len(distances) if len(each) == 1 else each for each in names]
+    emit(("a", "b", "distance"), zip(*names, distances, strict=True), form)
+
+
+@options.reads_files
+def search(
+    gallery: options.Searched,
+    queries: Queries,
+    k: Annotated[int, Option("-k", min=1, help="Hits for each query.")] = 10,
+    every: Annotated[bool, Option("--all", help="Every hit within the threshold, in place of K.")] = False,
+    max_distance: options.MaxDistance = None,
+    min_similarity: options.MinSimilarity = None,
+    where: options.Where = None,
+    per_subject: Annotated[bool, Option("--per-subject", help="Only each subject's best row.")] = False,
+    metric: options.Metric = None,
+    form: options.Format = "table",
+    engine: options.Engine = "auto",
+    xclbin: options.Xclbin = None,
+    gallery_labels: options.GalleryLabels = None,
+    *,
+    hints: Any,
+) -> None:
+    """Find each query's nearest features.
+
+    The options about files and columns describe QUERIES. --raw and --encoding apply to GALLERY too.
+    """
+    from facesieve.cli import inputs
+
+    source, limits = inputs.read(queries, hints), _limits(max_distance, min_similarity, where)
+    with inputs.searchable(gallery, _shared(hints, gallery_labels), engine, xclbin, metric=metric) as found:
+        answers = _answers(found, source, None if every else k, per_subject=per_subject, **limits)
+        emit(
+            ("query", "rank", "id", "subject", "distance"),
+            (row for each in answers for row in hits(*each)),
+            form,
+        )
+
+
+@options.reads_files
+def identify(
+    gallery: options.Searched,
+    queries: Queries,
+    max_distance: options.MaxDistance = None,
+    min_similarity: options.MinSimilarity = None,
+    where: options.Where = None,
+    metric: options.Metric = None,
+    form: options.Format = "table",
+    engine: options.Engine = "auto",
+    xclbin: options.Xclbin = None,
+    gallery_labels: options.GalleryLabels = None,
+    *,
+    hints: Any,
+) -> None:
+    """Name each query's subject, or no one.
+
+    A query gets the nearest row's subject if that row is within the threshold. The options about files and
+    columns describe QUERIES. --raw and --encoding apply to GALLERY too.
+    """
+    from facesieve.cli import inputs
+
+    options.need_threshold(max_distance, min_similarity)
+    source, limits = inputs.read(queries, hints), _limits(max_distance, min_similarity, where)
+
+    def rows() -> Iterator[tuple[Any, ...]]:
+        for names, features in _batches(found, source, _MOST_HITS):
+            for name, match in zip(names, found.identify(features, **limits), strict=True):  # type: ignore[arg-type]
+                yield name, *(match or (None, None, None))
+
+    with inputs.searchable(gallery, _shared(hints, gallery_labels), engine, xclbin, metric=metric) as found:
+        emit(("query", "subject", "id", "distance"), rows(), form)
+
+
+def hits(names: Any, matches: Matches) -> Iterator[tuple[Any, ...]]:
+    """(query, rank, id, subject, distance) for each hit of the queries with these `names`."""
+    flat = matches.flat
+    places = (
+        (name, rank + 1) for name, count in zip(names, matches.counts, strict=True) for rank in range(count)
+    )
+    for place, *hit in zip(places, flat.ids.tolist(), flat.subjects, flat.distances.tolist(), strict=True):
+        yield *place, *hit
+
+
+def _answers(gallery: Gallery, source: Source, k: int | None, **how: Any) -> Iterator[tuple[Any, Matches]]:
+    for names, features in _batches(gallery, source, max(1, _MOST_HITS // k) if k else 64):
+        yield names, gallery.search(features, k, **how)
+
+
+def _batches(gallery: Gallery, source: Source, size: int) -> Iterator[tuple[Any, Any]]:
+    """The queries' names and features, at most `size` at a time. A query with no id is named by its row."""
+    from facesieve.cli import inputs
+    from facesieve.formats.files import blamed
+    from facesieve.standard import DTYPES, Space
+
+    space, row = Space(gallery.dim, DTYPES[0], gallery.metric), 0
+    for features, ids, *_ in inputs.tracked(source, "Searching for", beside_results=True):
+        with blamed(source.path):
+            space.check(features, "query", row)  # the gallery would count from the start of the batch
+        names = ids or range(row, row + len(features))
+        for start in range(0, len(features), size):
+            yield names[start : start + size], features[start : start + size]
+        row += len(features)
+
+
+def _limits(
+    max_distance: float | None, min_similarity: float | None, where: list[str] | None
+) -> dict[str, Any]:
+    from facesieve.formats.chunks import retyped
+
+    # Typed text cannot say whether a tag is the number 7 or the string, so it matches both.
+    tags = {key: values + retyped(values, "int") for key, values in options.pairs(where).items()}
+    return {"max_distance": max_distance, "min_similarity": min_similarity, "where": tags or None}
+
+
+def _shared(hints: Any, labels: Path | None) -> Any:
+    return type(hints)(labels, raw=hints.raw, encoding=hints.encoding)

@@ -1,0 +1,71 @@
+"""The distances within subjects and between them."""
+
+import numpy as np
+
+from facesieve.native.jit import kernel
+from facesieve.native.memory import scratch
+from facesieve.native.threads import cores, share
+from facesieve.standard import MAX_DIM, Features, Space
+from facesieve.standard.distance import Rule, correct, measure, restore_row
+from facesieve.standard.features import Packed
+
+MAX_PAIRS = 20_000_000  # of each kind: 160 MB
+_TILE = 8  # rows that share the restoring of each partner
+_TILE_VALUES = _TILE * MAX_DIM
+_PIECE = 16 * _TILE
+
+
+def pair_distances(space: Space, features: Features, people: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted genuine and impostor distances: of every pair, or of a sample of at most MAX_PAIRS."""
+    # With subjects in a random order, the rows that follow a subject are a random sample of strangers.
+    keys = np.random.default_rng(0).permutation(people.max() + 1)[people]
+    order = np.argsort(keys, kind="stable")
+    subject_end = np.searchsorted(keys[order], keys[order], "right")
+    packed, count = features.packed(), len(order)
+    return (
+        _distances(space.rule, packed, order, np.arange(1, count + 1), subject_end),
+        _distances(space.rule, packed, order, subject_end, np.full(count, count)),
+    )
+
+
+def _distances(
+    rule: Rule, packed: Packed, order: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    if (high - low).sum() > MAX_PAIRS:
+        high = np.minimum(high, low + max(1, MAX_PAIRS // len(order)))
+    at = np.concatenate([[0], np.cumsum(high - low)])
+    out, pieces = np.empty(at[-1]), iter(range(0, len(order), _PIECE))
+
+    def work() -> None:
+        for start in pieces:
+            _measure(rule, packed, order, low, high, at, start, out)
+
+    share(work, cores())
+    out.sort()
+    return out
+
+
+@kernel
+def _measure(
+    rule: Rule,
+    features: Packed,
+    order: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    at: np.ndarray,
+    start: int,
+    out: np.ndarray,
+) -> None:
+    """Compare each row i of a piece with rows low[i] to high[i], into out[at[i]:]. Both ascend with i."""
+    tile, squares = scratch(np.float64, _TILE_VALUES), scratch(np.float64, _TILE)
+    partner = scratch(np.float64, MAX_DIM)
+    for first in range(start, min(start + _PIECE, order.size), _TILE):
+        count = min(_TILE, order.size - first)
+        for n in range(count):
+            squares[n] = restore_row(rule, features, order[first + n], tile + n * rule.width)
+        for j in range(low[first], high[first + count - 1]):
+            square = restore_row(rule, features, order[j], partner)
+            for n in range(count):
+                if low[first + n] <= j < high[first + n]:
+                    measured = measure(rule, tile + n * rule.width, squares[n], partner, square)
+                    out[at[first + n] + j - low[first + n]] = correct(rule, measured)

@@ -1,0 +1,200 @@
+"""CSV and TSV."""
+
+import csv
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import orjson
+
+from facesieve.errors import InputError
+from facesieve.formats.cells import csv_line, unmarked
+from facesieve.formats.columns import Columns, Hints, Layout, Stream, chunk_rows, find_layout, no_features
+from facesieve.formats.lines import Lines
+from facesieve.formats.numbers import Values, number, number_list, number_rows
+from facesieve.standard.features import STANDARD_DIMS
+
+_DELIMITERS = "\t;,| "  # a decimal comma makes any row look comma-separated, so the semicolon goes first
+_MARK = "\ufeff"  # Excel reads UTF-8 only after this
+_SAMPLE_LINES = 50
+_NUMBERED_HEADER = 16  # a shorter line such as 0,1,2 is taken for data
+_LIST = re.compile(r"\[\s*(np\.\w+\()?-?[0-9]+[., ]")
+
+
+class Table(NamedTuple):
+    delimiter: str
+    names: list[str]
+    layout: Layout
+    start: int  # lines before the first row
+
+
+def read(path: Path, hints: Hints, labels: bool = False) -> Stream:
+    csv.field_size_limit(max(csv.field_size_limit(), 1 << 28))  # a gallery's tags have no limit
+    with Lines(path, hints.encoding) as lines:
+        sample = list(islice(lines.file, _SAMPLE_LINES))
+        if not any(line.strip() for line in sample):
+            raise InputError("the file is empty")
+        table = _find_table(sample, hints, labels)
+        table.layout.confirm(table.names, labels)
+        lines.resume(sample, table.start)
+        with lines.blamed(csv.Error):
+            for columns in _gathered(lines, table):
+                yield columns, lines.done
+
+
+def only_labels(path: Path, hints: Hints) -> bool:
+    """Whether the file has a header for labels, and no features."""
+    with Lines(path, hints.encoding) as lines:
+        sample = list(islice(lines.file, _SAMPLE_LINES))
+    with suppress(InputError):
+        return not find_layout(_find_table(sample, hints, labels=True).names, hints).has_features
+    return False
+
+
+def _gathered(lines: Iterable[str], table: Table) -> Iterator[Columns]:
+    roles, dimensions = table.layout
+    labels = {role: place for role, place in roles.items() if role != "feature"}
+    # Exports keep their text exactly. In other files, spaces around a cell are an accident.
+    clean = unmarked if "facesieve" in roles else str.strip
+    values, kept = Values(len(dimensions)) if dimensions else None, []
+
+    def take() -> Columns:
+        columns: Columns = {role: [clean(row[n]) for row in kept] for n, role in enumerate(labels)}
+        kept.clear()
+        return columns | ({"feature": values.take()} if values else {})
+
+    for cells, numbers in _rows(iter(lines), table):
+        if numbers is None and table.layout.has_features:
+            numbers = [number(cells[n]) for n in dimensions] or number_list(cells[roles["feature"]])
+        if numbers is not None:
+            values = values or Values(len(numbers))
+            values.add(numbers)
+        kept.append([cells[place] for place in labels.values()])
+        if values.full if values else len(kept) == chunk_rows(1):
+            yield take()
+    if kept:
+        yield take()
+
+
+def _rows(lines: Iterator[str], table: Table) -> Iterator[tuple[list[str], list[float] | None]]:
+    """Each row's cells. A plain row's values come parsed instead, which saves making a string of each."""
+    delimiter, names, (_, dimensions), _ = table
+    first, last = (dimensions[0], dimensions[-1]) if dimensions else (0, 0)
+    together, unread = dimensions == list(range(first, last + 1)), [""] * len(dimensions)
+    header = delimiter.join(names)
+    for line in lines:
+        if together and '"' not in line and (text := line.rstrip("\r\n")) != header:
+            *before, body = text.split(delimiter, first)
+            body, *after = body.rsplit(delimiter, len(names) - last - 1)
+            if delimiter != ",":
+                body = body.replace(",", ".").replace(delimiter, ",")
+            cells, numbers = before + unread + after, _plain_numbers(body)
+            if len(numbers) == len(dimensions) and len(cells) == len(names):
+                yield cells, numbers
+                continue
+        cells = _split(chain([line], lines), delimiter, strict=True)
+        if not any(map(str.strip, cells)) or [cells[0].lstrip(_MARK), *cells[1:]] == names:  # joined files
+            continue
+        if len(cells) != len(names) and not _filled(names) <= len(cells) >= _filled(cells) <= len(names):
+            raise InputError(f"there are {len(cells)} cells, but the table has {len(names)} columns")
+        yield cells, None
+
+
+def _plain_numbers(text: str) -> list[float]:
+    """The numbers in `text` if JSON would write them so, or else none."""
+    if "u" not in text and "l" not in text:  # true, false and null
+        with suppress(orjson.JSONDecodeError):
+            return orjson.loads(f"[{text}]")
+    return []
+
+
+def _split(lines: Iterable[str], delimiter: str, strict: bool = False) -> list[str]:
+    return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict), [])
+
+
+def _filled(cells: list[str]) -> int:
+    """How many cells there are, without the empty ones that spreadsheets leave on the right."""
+    return next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0)
+
+
+def _find_table(sample: list[str], hints: Hints, labels: bool) -> Table:
+    """Pass over any titles to the header, or to the first row if there is no header."""
+    headers = []
+    for start, line in enumerate(sample):
+        if _LIST.search(line):
+            break
+        for delimiter in (each for each in _DELIMITERS if each in line or each == ","):
+            cells = _split([line.removeprefix("# ")], delimiter)  # as numpy.savetxt marks a header
+            if not labels and _is_data(cells) and not line.startswith("#"):
+                if any(text.strip(_DELIMITERS + "\r\n") for text in sample[:start]):
+                    warnings.warn(f"no header is found, so reading starts at line {start + 1}", stacklevel=2)
+                return _headerless([_split([text], delimiter) for text in sample[start:]], delimiter, start)
+            if delimiter != " " or (len(cells) > _NUMBERED_HEADER and not re.search("[\t;,|]", line)):
+                headers.append(Table(delimiter, cells, find_layout(cells, hints, labels), start + 1))
+                if headers[-1].layout.has_features and not labels:
+                    return headers[-1]
+    if not labels:
+        raise no_features(max((header.names for header in headers), key=len, default=[]))
+    best = max(headers, key=lambda header: len(header.layout.roles), default=None)
+    if best is None or not best.layout.roles:
+        raise InputError("no header names an id or a subject column")
+    return best
+
+
+def _is_number(cell: str) -> bool:
+    try:
+        number(cell)
+    except InputError:
+        return False
+    return True
+
+
+def _is_data(cells: list[str]) -> bool:
+    numbers = [cell.strip() for cell in cells if _is_number(cell)]
+    if len(numbers) < max(2, _filled(cells) / 2):
+        return False
+    counts = any(numbers == [str(n + first) for n in range(len(numbers))] for first in (0, 1))
+    return not counts or (len(numbers) < _NUMBERED_HEADER and _is_number(cells[0]))  # pandas' header counts
+
+
+def _headerless(rows: list[list[str]], delimiter: str, start: int) -> Table:
+    """Up to two cells of text come first: the id and the subject. The rest are values."""
+    width = _filled(rows[0])
+    texts = min(2, next(n for n, cell in enumerate(rows[0]) if _is_number(cell)))
+    rows = [row[:width] for row in rows if len(row) >= width and any(row)]
+
+    def whole(place: int) -> bool:
+        return all(row[place].strip().lstrip("-").isdigit() for row in rows)
+
+    all_whole = all(map(whole, range(texts, width)))
+    for place in (texts, width - 1):
+        if whole(place) and (width - texts - 1 in STANDARD_DIMS or (len(rows) > 1 and not all_whole)):
+            raise InputError(
+                f"column {place + 1} holds whole numbers, such as {rows[0][place]}, which may be labels or "
+                "values: add a header such as id,f0,f1,…"
+            )
+    names = ["id", "subject"][:texts] + [f"f{n}" for n in range(width - texts)]
+    return Table(delimiter, names, find_layout(names, Hints()), start)
+
+
+def write(file: IO[bytes], stream: Iterable[Columns], delimiter: str = ",") -> None:
+    for n, columns in enumerate(stream):
+        write_rows(file, columns, n == 0, delimiter)
+
+
+def write_rows(file: IO[bytes], columns: Columns, header: bool, delimiter: str = ",") -> None:
+    values, gap = columns.pop("feature", None), delimiter.encode()
+    if header:
+        dimensions = [] if values is None else [f"f{place}" for place in range(values.shape[1])]
+        file.write(f"{_MARK}{csv_line([*columns, *dimensions], delimiter)}\n".encode())
+    lines: Iterable[bytes] = (
+        csv_line(row, delimiter).encode() for row in zip(*columns.values(), strict=True)
+    )
+    if values is not None:
+        numbers = (row[1:-1] if gap == b"," else row[1:-1].replace(b",", gap) for row in number_rows(values))
+        lines = map(gap.join, zip(lines, numbers, strict=True))
+    file.writelines(line + b"\n" for line in lines)

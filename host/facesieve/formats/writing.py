@@ -1,0 +1,72 @@
+"""From a gallery, or any stream of chunks, to a file."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from itertools import chain
+from pathlib import Path
+
+from facesieve.errors import InputError
+from facesieve.formats import delimited
+from facesieve.formats.chunks import to_columns
+from facesieve.formats.columns import Columns, Settings
+from facesieve.formats.files import blamed, new_files
+from facesieve.formats.kinds import KINDS, kind_of, side_file
+from facesieve.gallery import Chunk, Gallery
+
+
+def export(
+    gallery: Gallery,
+    path: str | os.PathLike[str],
+    overwrite: bool = False,
+    progress: Callable[[float], object] = lambda done: None,
+) -> int:
+    """Write all of one state of `gallery` to `path`, and return how many rows that is."""
+    with closing(gallery.chunks()) as chunks:  # type: ignore[type-var]
+        if (first := next(chunks, None)) is None:
+            raise InputError("the gallery is empty, so there is nothing to export")
+        info = gallery.info()  # of the same state, since the open stream holds writers off
+        settings = Settings(
+            *(info.dim, str(info.dtype), int(info.rounds), info.scalars, info.metric, info.s, info.c),
+            *(info.id_type or "", info.subject_type or "", info.model or ""),
+        )
+        return write(
+            path, chain([first], chunks), overwrite, settings, lambda rows: progress(rows / info.rows)
+        )
+
+
+def write(
+    path: str | os.PathLike[str],
+    chunks: Iterable[Chunk],
+    overwrite: bool = False,
+    settings: Settings | None = None,
+    progress: Callable[[int], object] = lambda rows: None,
+) -> int:
+    """Write `chunks` of (n, d) `Features` in the format that `path` names, and return how many rows they had."""
+    path, rows = Path(path), 0
+    with blamed(path):
+        kind = kind_of(path, [ending for ending, kind in KINDS.items() if kind.write])
+    paths = [path] if kind.holds == "labels" else [path, side_file(path)]
+
+    def columns() -> Iterator[Columns]:
+        nonlocal rows, settings
+        for chunk in (chunk for chunk in chunks if len(chunk.features)):
+            settings = settings or _settings(chunk)
+            found = to_columns(chunk, settings)
+            for side in sides:
+                held = ("feature", "scale", "offset") if kind.holds == "scalars" else ("feature",)
+                labels = {name: column for name, column in found.items() if name not in held}
+                delimited.write_rows(side, labels, header=rows == 0)
+            yield found
+            progress(rows := rows + len(chunk.features))
+        if not rows:
+            raise InputError("there are no features to write")
+
+    with new_files(paths, overwrite) as (file, *sides):
+        kind.write(file, columns())  # type: ignore[misc]
+    return rows
+
+
+def _settings(first: Chunk) -> Settings:
+    features = first.features
+    return Settings(features.dim, features.dtype.name, scalars=features.scalars, model=features.model or "")
