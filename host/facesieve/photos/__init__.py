@@ -7,7 +7,8 @@ try:
     from facesieve.photos.faces import Crop, Detector, Embedder, Face, suppress
     from facesieve.photos.pictures import read_picture
     from facesieve.photos.pipeline import Pipeline
+    from facesieve.photos.watch import Watch
 except ModuleNotFoundError as error:
     raise FacesieveError(f"photos and video need {error.name}: pip install 'facesieve[photos]'") from None
 
-__all__ = ["Crop", "Detector", "Embedder", "Face", "Part", "Pipeline", "read_picture", "suppress"]
+__all__ = ["Crop", "Detector", "Embedder", "Face", "Part", "Pipeline", "Watch", "read_picture", "suppress"]

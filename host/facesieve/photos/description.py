@@ -87,7 +87,7 @@ class Part:
 
     @cached_property
     def model(self) -> str:
-        """name@hash. Galleries store it, so what is hashed must never change: a new setting keeps a default."""
+        """name@hash. Galleries store it, so it must never change: a new setting needs a default."""
         settings = self.section.model_dump(exclude={"name", "files"}, exclude_defaults=True)
         hashed = json.dumps([settings, [sha256(path) for path in self.files]], sort_keys=True)
         return f"{self.section.name}@{hashlib.sha256(hashed.encode()).hexdigest()[:12]}"

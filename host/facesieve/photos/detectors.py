@@ -130,7 +130,7 @@ def _scaled(picture: np.ndarray, size: np.ndarray) -> np.ndarray:
 
 
 def _faces(rows: np.ndarray) -> list[Face]:
-    """From rows of box, score and points, best first. A box mostly within a better one, or around it, goes."""
+    """From rows of box, score and points, best first. A box within or around a better one is dropped."""
     within = covered(rows[:, :4], rows[:, :4]) > 0.7
     rows = rows[~np.tril(within | within.T, -1).any(1)]
     return [Face(row[:4], float(row[4]), row[5:15].reshape(5, 2)) for row in rows]

@@ -75,20 +75,28 @@ _KINDS: dict[str, dict[str, Any]] = {
 
 
 def load(model: Name | None, detector: Name | None, providers: Sequence[str]) -> tuple[Detector, Embedder]:
-    providers = providers_named(providers)
-    model = model or os.environ.get("FACESIEVE_MODEL") or "sface"
+    model, providers = model or "sface", providers_named(providers)
     own = Description(format=1) if model == "sface" else _read(model, "sface")
-    embedder = _build(
-        "embedder", Part(Path(model), own.embedder, providers) if own.embedder else _hub("sface", providers)
+    found = load_detector(detector or (model if own.detector else "yunet"), providers)
+    part = Part(Path(model), own.embedder, providers) if own.embedder else _hub("sface", providers)
+    return found, _build("embedder", part)
+
+
+def load_detector(name: Name, providers: Sequence[str] = (), threshold: float | None = None) -> Detector:
+    """`name` is a model folder, "yunet" or "none". `threshold` stands in for the one described."""
+    providers = providers_named(providers)
+    if name == "none":
+        return WholePicture()
+    part = (
+        _hub("yunet", providers)
+        if name == "yunet"
+        else Part(Path(name), _read(name, "yunet, none").detector, providers)
     )
-    if detector == "none":
-        return WholePicture(), embedder
-    if detector == "yunet" or not (detector or own.detector):
-        return _build("detector", _hub("yunet", providers)), embedder
-    section = _read(detector, "yunet, none").detector if detector else own.detector
-    if section is None:
-        raise InputError(f"{detector}: its model.json describes no detector")
-    return _build("detector", Part(Path(detector or model), section, providers)), embedder
+    if part.section is None:
+        raise InputError(f"{name}: its model.json describes no detector")
+    if threshold:
+        part.section = part.section.model_copy(update={"threshold": threshold})
+    return _build("detector", part)
 
 
 def _read(folder: Name, names: str) -> Description:
@@ -121,7 +129,7 @@ def _hub(name: str, providers: Sequence[str]) -> Part:
     except Exception as error:  # which errors come depends on the client's version and its HTTP library
         cause = str(error.__cause__ or error).partition("\n")[0]
         raise FacesieveError(
-            f"could not download {repository} from huggingface.co ({cause}): try again, or name a model folder"
+            f"could not download {repository} ({cause}): try again, or name a model folder"
         ) from None
     if sha256(path) != checksum:
         raise FacesieveError(f"{path} is not the published {name}: delete it to download it again")

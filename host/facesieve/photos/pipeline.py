@@ -44,7 +44,7 @@ class Pipeline:
         detector: models.Name | None = None,
         providers: Sequence[str] = (),
     ) -> "Pipeline":
-        """`model` is a model folder or "sface", by default $FACESIEVE_MODEL or else "sface".
+        """`model` is a model folder or, by default, "sface".
 
         `detector` is a model folder, "yunet" or "none", by default that of `model` or else "yunet".
         `providers` are ONNX Runtime's, best first, such as ["cuda"].

@@ -1,0 +1,63 @@
+"""Photos as rows: ids, subjects, and tags that lead back to the face."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from facesieve.formats.chunks import joined
+from facesieve.formats.photo_files import Photo
+from facesieve.gallery import Chunk, Gallery
+from facesieve.photos.description import sha256
+from facesieve.photos.pipeline import Choice, Pipeline
+from facesieve.standard import Features
+
+Skip = Callable[[Photo, str], None]
+
+_BATCH = 128  # photos; the most that an interruption loses
+
+
+def chunks(
+    pipeline: Pipeline, photos: Sequence[Photo], face: Choice, skip: Skip, progress: Callable[[float], None]
+) -> Iterator[Chunk]:
+    """Rows for `photos`, tagged with photo, sha256 and box. `skip` hears of each that gives none, and why."""
+
+    def each_photo() -> Iterator[Chunk]:
+        scanned = pipeline.scan([photo.path for photo in photos], face)
+        for done, (photo, found) in enumerate(zip(photos, scanned, strict=True), 1):
+            progress(done / len(photos))
+            if found.problem or not _is_text(photo.id):
+                skip(photo, found.problem or "its name is not UTF-8: rename it")
+                continue
+            count, path = len(found.boxes), str(Path(photo.path).absolute())
+            tags = {"sha256": sha256(path)} | ({"photo": path} if _is_text(path) else {})
+            yield Chunk(
+                Features(found.features, model=pipeline.embedder.model),
+                [photo.id] if count == 1 else [f"{photo.id}#{place + 1}" for place in range(count)],
+                # Only one face in a photo can be its folder's subject, and nothing says which.
+                [None if face == "all" else photo.subject] * count,
+                [tags | {"box": " ".join(f"{each:.4f}" for each in box)} for box in found.boxes],
+            )
+
+    rows = each_photo()
+    while batch := list(islice(rows, _BATCH)):
+        yield joined(batch)
+
+
+def still_to_add(gallery: Gallery, photos: Sequence[Photo], skip: Skip) -> list[Photo]:
+    """The photos whose ids `gallery` lacks. `skip` hears of each whose id it holds for something else."""
+    wanted = []
+    for photo in photos:
+        held = [each for each in (photo.id, f"{photo.id}#1") if _is_text(each) and each in gallery]
+        if not held:
+            wanted.append(photo)
+        elif not os.access(photo.path, os.R_OK):
+            skip(photo, "it cannot be read")
+        elif gallery.lookup(held).tags[0].get("sha256") != sha256(photo.path):
+            skip(photo, f"the gallery holds a different photo as {held[0]}: --replace replaces it")
+    return wanted
+
+
+def _is_text(name: str) -> bool:
+    """Python spells the stray bytes of a file's name as lone surrogates, which cannot be stored."""
+    return not any("\ud800" <= each <= "\udfff" for each in name)
