@@ -1,0 +1,103 @@
+"""`facesieve recipe`: train a published method, export it as a model folder, and print how well it does."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option, Typer
+
+from facesieve.cli.options import Format
+from facesieve.cli.output import emit, note, progress
+from facesieve.errors import FacesieveError
+
+recipe = Typer(help="Train a published method, and export it as a model for photos.", rich_markup_mode=None)
+
+Out = Annotated[Path, Option("--out", "-o", help="The folder to write. A stopped run resumes from it.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed and data give the same model.")]
+
+
+@recipe.command()
+def lbp(
+    data: Annotated[Path, Argument(help="Cropped faces, in a folder per person, as ORL has them.")],
+    out: Out,
+    folds: Annotated[int, Option(min=2, help="Of the outer cross-validation.")] = 10,
+    population: Annotated[int, Option(min=4, help="Candidates in each search.")] = 20,
+    generations: Annotated[int, Option(min=1, help="Of each search.")] = 15,
+    baselines: Annotated[bool, Option(help="Score a tree, an SVM and an MLP too.")] = True,
+    seed: Seed = 0,
+    form: Format = "table",
+) -> None:
+    """LBP histograms, selected by GA, PSO or ACO, and a vote among the K nearest."""
+    with _extra():
+        from facesieve.recipes.lbp.recipe import Settings, lbp
+
+    _report(lbp(data, out, Settings(folds, population, generations, baselines, seed), _progress), form)
+    note(f"use it with --model {out}")
+
+
+@recipe.command()
+def sketch(
+    data: Annotated[Path, Argument(help="Holds train/ and test/, each with photos/ and sketches/.")],
+    out: Out,
+    pretraining: Annotated[int, Option(min=0, help="Steps of the first stage.")] = 150,
+    episodes: Annotated[int, Option(min=0, help="Steps of the second stage.")] = 100,
+    batch: Annotated[int, Option(min=2, help="Pairs in a step.")] = 16,
+    memory: Annotated[int, Option(min=0, max=65536, help="Features remembered; 0 for no memory.")] = 512,
+    stages: Annotated[int, Option(min=3, max=4, help="How many of ResNet-18's stages to keep.")] = 3,
+    weights: Annotated[Path | None, Option(help="ResNet-18 as safetensors, in place of the hub's.")] = None,
+    validate: Annotated[bool, Option("--validate", help="Score held-out training pairs, not test/.")] = False,
+    seed: Seed = 0,
+    form: Format = "table",
+) -> None:
+    """Sketch-to-photo search: ResNet-18, triplets and a cross-batch memory."""
+    with _extra():
+        from facesieve.recipes.sketch.recipe import sketch
+        from facesieve.recipes.sketch.train import Settings
+
+    settings = Settings(pretraining, episodes, batch, memory, stages, seed)
+    _report(sketch(data, out, settings, validate, weights, _progress), form)
+    note(f"use it with --model {out}")
+
+
+@recipe.command()
+def rep_yolo(
+    data: Annotated[list[Path], Argument(help="WIDER FACE, or folders of portraits to compose scenes of.")],
+    out: Out,
+    size: Annotated[Literal["small", "paper"], Option(help="Of the network.")] = "small",
+    steps: Annotated[int, Option(min=1, help="Of training, with 16 crops each.")] = 8000,
+    side: Annotated[int, Option(min=64, max=1280, help="Of a training crop, in pixels.")] = 160,
+    curriculum: Annotated[bool, Option(help="Begin with the large faces.")] = True,
+    scenes: Annotated[int, Option(min=10, help="How many to compose from portraits.")] = 2400,
+    teacher: Annotated[str, Option(help="The detector that boxes portraits: yunet or a folder.")] = "yunet",
+    test: Annotated[list[Path] | None, Option(help="Boxed photos to score on. Repeatable.")] = None,
+    baseline: Annotated[list[str] | None, Option(help="A detector to score too. Repeatable.")] = None,
+    seed: Seed = 0,
+    form: Format = "table",
+) -> None:
+    """The REP-YOLO face detector, folded and exported in float32 and int8."""
+    with _extra():
+        from facesieve.recipes.yolo.recipe import rep_yolo
+        from facesieve.recipes.yolo.train import Settings
+
+    settings = Settings(size, steps, side, curriculum, scenes, seed)
+    _report(rep_yolo(data, out, settings, teacher, test or (), baseline or (), _progress), form)
+    note(f"use it with --detector {out / 'float32'} or {out / 'int8'}")
+
+
+@contextmanager
+def _extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise FacesieveError(f"recipes need {error.name}: pip install 'facesieve[recipes]'") from None
+
+
+def _progress(what: str) -> Any:
+    note(what)  # a log has no bar, and these runs are long
+    return progress(what)
+
+
+def _report(table: list[dict[str, Any]], form: str) -> None:
+    if table:
+        emit(list(table[0]), (list(row.values()) for row in table), form)
