@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numba import njit
 
 _PACKAGE = Path(__file__).parents[1]
@@ -15,9 +16,16 @@ _FOUNDATIONS = ("native", "standard", "sieve")
 # Kernels allocate nothing, so they need no reference counts (_nrt). They never reorder arithmetic.
 _OPTIONS = {"nogil": True, "fastmath": False, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
-# Parts of kernels, which Python cannot call: `inline` melts into its caller, `routine` stays a call.
-routine: Any = njit(no_cpython_wrapper=True, **_OPTIONS)
+# Parts of kernels, which Python cannot call: `inline` melts into its caller, `routine` need not.
+routine: Any = njit(no_cpython_wrapper=True, forceinline=False, **_OPTIONS)
 inline: Any = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """A read-only view. Numba would compile a kernel twice if it saw both kinds of array."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
 
 
 @cache

@@ -4,6 +4,7 @@ A pointer is indexed like an array, and `pointer + n` moves it by n elements. No
 """
 
 import operator
+import os
 from typing import Any
 
 from llvmlite import ir
@@ -17,7 +18,7 @@ I32 = ir.IntType(32)
 
 
 def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    """Emit a call to an LLVM intrinsic."""
+    """Emit a call to an LLVM intrinsic or a C function."""
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
@@ -92,6 +93,16 @@ def release(_: Any, where: Any, _value: Any) -> Any:
         builder.store_atomic(args[1], args[0], "release", where.dtype.bitwidth // 8)
 
     return types.void(where, where.dtype), emit
+
+
+@intrinsic
+def give_way(_: Any) -> Any:
+    """Let another thread have this core."""
+
+    def emit(_context: Any, builder: Any, *_: Any) -> None:
+        call(builder, "SwitchToThread" if os.name == "nt" else "sched_yield", I32)
+
+    return types.void(), emit
 
 
 def _atomic(operation: str) -> Any:

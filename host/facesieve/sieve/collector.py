@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facesieve.native.jit import inline, kernel, routine
-from facesieve.native.memory import Pointer, acquire, exchange, pointer, release, scratch
+from facesieve.native.jit import frozen, inline, kernel, routine
+from facesieve.native.memory import Pointer, acquire, exchange, give_way, pointer, release, scratch
 from facesieve.sieve.heap import heapify, pop, sink
 from facesieve.sieve.hits import Hits, Stats, merge
 from facesieve.sieve.planes import FIELDS, START, Columns, columns_at, prefetch_stored, restore_stored
@@ -27,7 +27,7 @@ _RANGE_ROOM = 1 << 20  # hits that a range search has room for before it knows h
 _GROUP_SEARCH = (
     1 << 14
 )  # finding a group among the hits is linear, so above this K they are merged afterwards
-_NO_GROUPS = np.empty(0, np.int32)
+_NO_GROUPS = frozen(np.empty(0, np.int32))
 
 
 class Ledger(NamedTuple):
@@ -57,7 +57,7 @@ class Collector:
         self.ledger = Ledger(
             rows.space.rule,
             rows.table,
-            groups if groups is not None and bounded else _NO_GROUPS,
+            frozen(groups) if groups is not None and bounded else _NO_GROUPS,
             bounded,
             np.empty((count, rows.space.width)),
             np.empty((count, TALLY), np.int64),
@@ -72,7 +72,7 @@ class Collector:
         return self.ledger.tallies[:, FLOOR].view(np.float64).copy()
 
     def offer(self, keys: np.ndarray, rows: np.ndarray, counts: np.ndarray, first: int = 0) -> int:
-        """Refine `rows[i, :counts[i]]` for query `first + i`, best key first, until the floor stops it.
+        """Refine `rows[i, :counts[i]]` for query `first + i`, best keys first, down to the floor.
 
         A row may be offered to a query only once. Returns a row whose true closeness was above its key,
         which no sound scan can produce, or -1.
@@ -134,8 +134,11 @@ def _found(ledger: Ledger, words: Pointer) -> tuple[Pointer, Pointer]:
 
 @inline
 def _lock(words: Pointer) -> None:
+    tries = 0
     while acquire(words + LOCK) or exchange(words + LOCK, 1):
-        pass
+        tries += 1
+        if tries > 4000:  # the holder must have lost its core
+            give_way()
 
 
 @inline
@@ -214,25 +217,59 @@ def _holder(ledger: Ledger, row: int) -> Columns:
     return columns_at(table + low * FIELDS)
 
 
+@inline
+def _cut(keys: Pointer, count: int, wanted: int) -> float:
+    """A key that about `wanted` of the keys reach, and never fewer."""
+    low, high, trials, at = -np.inf, np.inf, 0, 0
+    for _ in range(count if count > wanted else 0):
+        at += (5 * count >> 3) | 1  # long strides, since the keys may be in order
+        at -= count if at >= count else 0
+        if low < keys[at] < high:
+            trial, reached = keys[at], 0
+            for i in range(count):
+                reached += keys[i] >= trial
+            low, high, trials = (
+                trial if reached >= wanted else low,
+                trial if reached < wanted else high,
+                trials + 1,
+            )
+            if trials == 32 or wanted <= reached <= wanted + (wanted >> 3):
+                break
+    return low
+
+
 @routine
 def settle(ledger: Ledger, query: int, keys: Pointer, rows: Pointer, count: int) -> tuple[int, int]:
-    """`Collector.offer` for one query: (rows refined, an unsound row or -1). It shuffles its input."""
+    """`Collector.offer` for one query: (rows refined, an unsound row or -1). It overwrites its input.
+
+    The best K keys go first and raise the floor, and then ever larger waves of those still above it. Within
+    a wave rows keep their order, which for a scan is the order of memory.
+    """
     restored, refined, unsound = scratch(np.float64, MAX_DIM), 0, -1
-    heapify(keys, rows, count)
-    while count and not keys[0] < floor_of(ledger, query):
-        key, row = keys[0], rows[0]
-        pop(keys, rows, count)
-        count -= 1
-        if _group_is_ahead(ledger, query, row, key):
-            continue
-        if count and keys[0] >= floor_of(ledger, query):
-            columns = _holder(ledger, rows[0])
-            prefetch_stored(ledger.rule, columns, rows[0] - columns.start)
-        columns = _holder(ledger, row)
-        square = restore_stored(ledger.rule, columns, row - columns.start, restored)
-        if refine(ledger, query, row, restored, square) > key:
-            unsound = row
-        refined += 1
+    wanted = _tally(ledger, query)[0][ROOM] if ledger.bounded else count
+    wave = 2 + (wanted >> 2)
+    while count:
+        cut, left, key, row = _cut(keys, count, wanted), 0, 0.0, -1
+        for i in range(count + 1):
+            if i < count and keys[i] < cut:
+                keys[left], rows[left] = keys[i], rows[i]
+                left += 1
+                continue
+            if i < count:  # this row is fetched while the one before it is refined
+                columns = _holder(ledger, rows[i])
+                prefetch_stored(ledger.rule, columns, rows[i] - columns.start)
+            if row >= 0 and not (key < floor_of(ledger, query) or _group_is_ahead(ledger, query, row, key)):
+                columns = _holder(ledger, row)
+                square = restore_stored(ledger.rule, columns, row - columns.start, restored)
+                unsound = row if refine(ledger, query, row, restored, square) > key else unsound
+                refined += 1
+            if i < count:
+                key, row = keys[i], rows[i]
+        floor, count = floor_of(ledger, query), 0
+        for i in range(left):
+            keys[count], rows[count] = keys[i], rows[i]
+            count += keys[i] >= floor
+        wanted, wave = wave, 2 * wave
     return refined, unsound
 
 

@@ -1,5 +1,7 @@
 """A binary heap of (value, label) pairs in two arrays, with the largest on top."""
 
+import numpy as np
+
 from facesieve.native.jit import inline, routine
 from facesieve.native.memory import Pointer
 
@@ -33,5 +35,5 @@ def heapify(values: Pointer, labels: Pointer, count: int) -> None:
 def pop(values: Pointer, labels: Pointer, count: int) -> None:
     """Move the top pair to the last of `count` places, and leave a heap in the others."""
     value, label, last = values[0], labels[0], count - 1
-    sink(values, labels, last, 0, values[last], labels[last])
+    sink(values, labels, last, np.int64(0), values[last], labels[last])
     values[last], labels[last] = value, label

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from facesieve.errors import InputError
+from facesieve.native.jit import frozen
 
 DTYPES = tuple(np.dtype(name) for name in ("float64", "float32", "float16", "int8"))
 FLOAT64, FLOAT32, FLOAT16, INT8 = range(4)  # how kernels name them
@@ -19,8 +20,7 @@ MAX_DIM = 4096
 
 _STANDARD_NAMES = {"fp64": "float64", "fp32": "float32", "fp16": "float16"}
 _CHUNK_VALUES = 1 << 20
-_ABSENT = np.empty(0, np.float32)
-_ABSENT.flags.writeable = False
+_ABSENT = frozen(np.empty(0, np.float32))
 
 
 def feature_dtype(dtype: DTypeLike) -> np.dtype:
@@ -95,10 +95,10 @@ class Features:
         """Some rows, picked as numpy would. A single feature counts as one row."""
         if isinstance(rows, tuple):
             raise InputError("Features are indexed by row only; index .values for single numbers")
-        picked = object.__new__(Features)
+        picked: Any = object.__new__(Features)
         single = self.values.ndim == 1
         picked.values, picked.scale, picked.offset = (
-            part if part is None else (part[None] if single else part)[rows]  # type: ignore[assignment]
+            part if part is None else (part[None] if single else part)[rows]
             for part in (self.values, self.scale, self.offset)
         )
         picked.model = self.model
@@ -132,8 +132,7 @@ class Features:
 
     def packed(self) -> Packed:
         values = np.ascontiguousarray(self.values, self.dtype)
-        raw = (values if values.ndim == 2 else values[None]).view(np.uint8)
-        raw.setflags(write=False)
+        raw = frozen((values if values.ndim == 2 else values[None]).view(np.uint8))
         return Packed(raw, KINDS[values.dtype], _packed(self.scale), _packed(self.offset))
 
     def to_bytes(self) -> bytes:
@@ -162,7 +161,8 @@ class Features:
             raise InputError(
                 f"row {filled.argmax()} has values in its padding, so its dimension is not {dim}"
             )
-        return cls(records["values"][:, :dim], *(records[name] for name in ("scale", "offset")[:scalars]))
+        scale, offset = records["scale"] if scalars else None, records["offset"] if scalars == 2 else None
+        return cls(records["values"][:, :dim], scale, offset)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Features]) -> Features:
@@ -245,8 +245,4 @@ def _scalars(given: ArrayLike, name: str, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _packed(scalars: np.ndarray | None) -> np.ndarray:
-    if scalars is None:
-        return _ABSENT
-    packed = np.array(scalars, ndmin=1)
-    packed.setflags(write=False)
-    return packed
+    return _ABSENT if scalars is None else frozen(np.array(scalars, ndmin=1))

@@ -15,52 +15,55 @@ from facesieve.sieve.planes import BLOCK
 
 STRIP = 2 * BLOCK
 WIDE = PATH.queries
+_WIDE_VECTORS = 2 * WIDE
 
 
-def _compile_for(count: int) -> Any:
+@inline
+def _fetch(ahead: Pointer, step: int, pace: int) -> None:
+    prefetch(ahead + 2 * step * pace)
+    prefetch(ahead + (2 * step + 1) * pace)
+
+
+def _high_dots(count: int) -> Any:
     vectors = 2 * count
 
     @routine
-    def dots(
-        coarse: bool,
-        rows: Pointer,
-        width: int,
-        queries: Pointer,
-        out: Pointer,
-        ahead: tuple[Pointer, Pointer],
-        pace: int,
+    def high_dots(
+        high: Pointer, width: int, queries: Pointer, out: Pointer, ahead: Pointer, pace: int
     ) -> None:
-        """Write 32 sums for each of `count` queries, whose codes are interleaved four at a time.
+        """Write 32 sums over the high plane for each of `count` queries, whose codes are woven by fours.
 
-        `rows` is a strip of the high plane if `coarse`, or else a joined one. Meanwhile it prefetches
-        `pace / 64` of a strip at `ahead`, in each plane that is in use, so that memory works while the
-        multipliers do. It finishes one plane before it starts the other: memory is fastest in one stream.
+        Meanwhile it prefetches `pace / 64` of a strip at `ahead`, so that memory works while the
+        multipliers do.
         """
         tile, steps = zero_tile(vectors), width >> 3
-        if coarse:
-            for step in range(steps):
-                prefetch(ahead[0] + 2 * step * pace)
-                prefetch(ahead[0] + (2 * step + 1) * pace)
-                first, second = load(rows + step * LINE, LINE), load(rows + (steps + step) * LINE, LINE)
-                tile = add_outer(tile, first & 0xF0, second & 0xF0, queries + step * count)
-                tile = add_outer(tile, first << 4, second << 4, queries + (steps + step) * count)
-        else:
-            for plane in ahead:
-                for step in range(steps):
-                    prefetch(plane + 2 * step * pace)
-                    prefetch(plane + (2 * step + 1) * pace)
-                    first, second = (
-                        load(rows + step * 2 * LINE, LINE),
-                        load(rows + (step * 2 + 1) * LINE, LINE),
-                    )
-                    tile = add_outer(tile, first, second, queries + step * count)
-                rows, queries = rows + steps * 2 * LINE, queries + steps * count
+        for step in range(steps):
+            _fetch(ahead, step, pace)
+            first, second = load(high + step * LINE, LINE), load(high + (steps + step) * LINE, LINE)
+            tile = add_outer(tile, first & 0xF0, second & 0xF0, queries + step * count)
+            tile = add_outer(tile, first << 4, second << 4, queries + (steps + step) * count)
         store_tile(out, tile)
 
-    return dots
+    return high_dots
 
 
-narrow_dots, wide_dots = _compile_for(1), _compile_for(WIDE)
+narrow_high_dots, wide_high_dots = _high_dots(1), _high_dots(WIDE)
+
+
+@routine
+def joined_dots(
+    rows: Pointer, width: int, queries: Pointer, out: Pointer, ahead: tuple[Pointer, Pointer], pace: int
+) -> None:
+    """`wide_high_dots` for a joined strip. It prefetches one plane and then the other, since memory is
+    fastest in a single stream."""
+    tile, steps = zero_tile(_WIDE_VECTORS), width >> 3
+    for plane in ahead:
+        for step in range(steps):
+            _fetch(plane, step, pace)
+            first, second = load(rows + step * 2 * LINE, LINE), load(rows + (step * 2 + 1) * LINE, LINE)
+            tile = add_outer(tile, first, second, queries + step * WIDE)
+        rows, queries = rows + steps * 2 * LINE, queries + steps * WIDE
+    store_tile(out, tile)
 
 
 @routine
@@ -78,10 +81,11 @@ def join(high: Pointer, low: Pointer, width: int, out: Pointer) -> None:
 
 
 @inline
-def low_dot(low: Pointer, width: int, query: Pointer) -> int:
-    """What one row's low plane adds to its sum with a query."""
+def low_dot(low: Pointer, width: int, query: Pointer, ahead: Pointer) -> int:
+    """What one row's low plane adds to its sum with a query. It prefetches the row at `ahead`."""
     half, first, second = width >> 1, splat(np.int32(0), 16), splat(np.int32(0), 16)
     for i in range(0, half, LINE):
+        prefetch(ahead + i)
         nibbles = load(low + i, LINE)
         first = add_products(first, nibbles >> 4, load(query + i, LINE))
         second = add_products(second, nibbles & 0x0F, load(query + (half + i), LINE))

@@ -7,8 +7,9 @@ import numpy as np
 
 from facesieve.engines.cpu.dots import WIDE
 from facesieve.engines.cpu.isa import PATH
-from facesieve.engines.cpu.scan import CHUNK, scan, work_words
+from facesieve.engines.cpu.scan import CHUNK, SPARE, scan, work_words
 from facesieve.errors import InputError
+from facesieve.native.jit import frozen
 from facesieve.native.threads import cores, share
 from facesieve.sieve import Collector, Hits, Rows, bound_queries
 from facesieve.standard import Features
@@ -17,7 +18,7 @@ MAX_BATCH = 256  # queries in one scan
 _THREAD_WORK = 1 << 22  # bytes of codes, at one query, that are worth waking a thread for
 _CACHED = 1 << 23  # bytes of codes that threads can each read again at no cost
 _MEMORY = 1 << 24  # bytes that all threads may spend on queries, and as many again on unrefined survivors
-_NO_MASK = np.empty(0, np.bool_)
+_NO_MASK = frozen(np.empty(0, np.bool_))
 
 
 class CpuEngine:
@@ -52,8 +53,8 @@ class CpuEngine:
         most = max(WIDE, min(MAX_BATCH, _MEMORY // (10 * width * threads)))
         step = math.ceil(count / across / math.ceil(count / across / most) / WIDE) * WIDE
         down = min(threads // across, math.ceil(len(rows) / CHUNK))
-        room = max(16, min(4 * (k or 0) + 32, len(rows), _MEMORY // (16 * threads * min(step, count))))
-        allowed = _NO_MASK if mask is None else mask
+        room = SPARE + min(8 * (k or 0), len(rows), _MEMORY // (16 * threads * min(step, count)))
+        allowed = _NO_MASK if mask is None else frozen(mask)
 
         def answer(batch: Features) -> Hits:
             return _scan_batch(

@@ -11,7 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facesieve.engines.cpu.dots import STRIP, WIDE, join, low_dot, narrow_dots, wide_dots
+from facesieve.engines.cpu.dots import (
+    STRIP,
+    WIDE,
+    join,
+    joined_dots,
+    low_dot,
+    narrow_high_dots,
+    wide_high_dots,
+)
 from facesieve.engines.cpu.isa import PATH
 from facesieve.native.jit import inline, kernel, routine
 from facesieve.native.memory import LINE, Pointer, fetch_add, pointer, prefetch, scratch
@@ -35,6 +43,7 @@ from facesieve.standard import MAX_DIM
 STRIPS = 128  # in a chunk, which is what a thread claims
 CHUNK = STRIPS * STRIP
 SPAN = 8  # strips between choices of how to sieve
+SPARE = 32  # each query has room for this many survivors, and 8·K more, before they are refined
 LAG = 16  # coarse survivors wait for this many more, so that their low plane has arrived
 
 _BYTE_BIAS = PATH.bias
@@ -52,7 +61,7 @@ class Work(NamedTuple):
     terms: Pointer  # float64 (queries, 6)
     short_terms: Pointer  # float32 (queries, 4): the first four again
     woven: Pointer  # the codes again, in the order in which `dots` reads them
-    count: int  # of queries
+    queries: int
     keys: Pointer  # with rows, (queries, room): survivors that are yet to be refined
     rows: Pointer
     pending: Pointer  # how many those are, for each query
@@ -98,7 +107,8 @@ def _resolve(ledger: Ledger, work: Work, columns: Columns, keep: int) -> None:
         entry = work.waiting + 3 * (work.counters[RESOLVED] & (LAG - 1))
         index, query, terms = entry[0], entry[1], columns.terms + entry[0]
         work.counters[RESOLVED] += 1
-        dot = entry[2] + low_dot(columns.low + index * (width >> 1), width, work.codes + query * width)
+        low = columns.low + index * (width >> 1)
+        dot = entry[2] + low_dot(low, width, work.codes + query * width, low)
         dot += (2 * _BYTE_BIAS - 128) * np.int64(work.terms[6 * query + CODE_SUM])
         keys = key_less_bias(
             to_float32(splat(np.int32(dot), 1)),
@@ -116,7 +126,7 @@ def _resolve(ledger: Ledger, work: Work, columns: Columns, keep: int) -> None:
 @inline
 def _wait(ledger: Ledger, work: Work, columns: Columns, query: int, index: int, coarse_sum: int) -> None:
     if work.counters[SURVIVED] - work.counters[RESOLVED] == LAG:
-        _resolve(ledger, work, columns, LAG // 2)
+        _resolve(ledger, work, columns, np.int64(LAG // 2))
     entry, half = work.waiting + 3 * (work.counters[SURVIVED] & (LAG - 1)), ledger.rule.width >> 1
     entry[0], entry[1], entry[2] = index, query, coarse_sum
     work.counters[SURVIVED] += 1
@@ -131,29 +141,35 @@ def _sieve(
 ) -> None:
     """Sieve the `live` rows of the strip at `index`, while fetching the strip at `later`."""
     width, half, capacity = ledger.rule.width, ledger.rule.width >> 1, columns.capacity
-    sums, found = scratch(np.int32, _SUMS), scratch(np.float32, STRIP)
+    sums, found, joined = scratch(np.int32, _SUMS), scratch(np.float32, STRIP), scratch(np.uint8, _JOINED)
     rows, error = columns.high + index * half, COARSE_ERROR if coarse else ERROR
     for term in (SCALE, OFFSET, RADIUS, error):
         prefetch(columns.terms + (term * capacity + later))
         prefetch(columns.terms + (term * capacity + later + STRIP // 2))
-    if not coarse:
-        rows = scratch(np.uint8, _JOINED)
-        join(columns.high + index * half, columns.low + index * half, width, rows)
+    group = 1 if work.queries <= _NARROW else WIDE
+    joining = not coarse and work.queries > _NARROW  # it pays only when many queries share the work
+    if joining:
+        join(rows, columns.low + index * half, width, joined)
 
-    group = 1 if work.count <= _NARROW else WIDE
-    pace = (LINE * group + work.count - 1) // work.count if work.count > group else LINE
-    high, low = columns.high + later * half, columns.low + later * half
-    terms, middle = columns.terms + index, COARSE_MIDDLE if coarse else 0
-    for first in range(0, work.count, group):
+    pace = (LINE * group + work.queries - 1) // work.queries if work.queries > group else LINE
+    high, low, terms = columns.high + later * half, columns.low + later * half, columns.terms + index
+    # What a sum has over the dot product of the codes, as a multiple of Σp.
+    surplus = 128 - _BYTE_BIAS - (COARSE_MIDDLE if coarse else 0 if joining else _BYTE_BIAS)
+    for first in range(0, work.queries, group):
         queries = work.woven + first * (width >> 2)
-        if group == 1:
-            narrow_dots(coarse, rows, width, queries, sums, (high, low), pace)
+        if joining:
+            joined_dots(joined, width, queries, sums, (high, low), pace)
+        elif group > 1:
+            wide_high_dots(rows, width, queries, sums, high, pace)
         else:
-            wide_dots(coarse, rows, width, queries, sums, (high, low), pace)
+            narrow_high_dots(rows, width, queries, sums, high, pace)
+            for i in range(0 if coarse else STRIP):
+                row, ahead = columns.low + (index + i) * half, columns.low + (later + i) * half
+                sums[i] += low_dot(row, width, work.codes + first * width, ahead)
         high, low = high + (width >> 2) * pace, low + (width >> 2) * pace
-        for query in range(first, min(first + group, work.count)):
+        for query in range(first, min(first + group, work.queries)):
             own = sums + (query - first) * STRIP
-            excess = (128 - _BYTE_BIAS - middle) * np.int64(work.terms[6 * query + CODE_SUM])
+            excess = surplus * np.int64(work.terms[6 * query + CODE_SUM])
             keys = key_less_bias(
                 to_float32(load(own, STRIP) - excess),
                 load(terms + SCALE * capacity, STRIP),
@@ -179,19 +195,20 @@ def _dense(ledger: Ledger, work: Work, columns: Columns, index: int, live: int) 
     """Refine a strip's `live` rows for every query, as many rows at a time as fit the first cache."""
     rule, restored = ledger.rule, scratch(np.float64, MAX_DIM)
     squares, rows = scratch(np.float64, STRIP), scratch(np.int64, STRIP)
+    lead = 1 + 1024 // rule.width
     while live:
         count = 0
         while live and (count + 1) * rule.width <= MAX_DIM:
             at = index + lowest_bit(live)
             live &= live - 1
-            prefetch_stored(rule, columns, at + 1)
+            prefetch_stored(rule, columns, min(at + lead, columns.capacity - 1))
             squares[count] = restore_stored(rule, columns, at, restored + count * rule.width)
             rows[count] = columns.start + at
             count += 1
-        for query in range(work.count):
+        for query in range(work.queries):
             for i in range(count):
                 refine(ledger, query, rows[i], restored + i * rule.width, squares[i])
-        work.counters[REFINED] += count * work.count
+        work.counters[REFINED] += count * work.queries
 
 
 @inline
@@ -257,8 +274,9 @@ def scan(
     indices, lives = scratch(np.int64, STRIPS), scratch(np.int64, STRIPS)
     lead = max(1, 512 // width)  # strips: about 8 KB of the high plane
 
-    # A way that let too much through is rested for some spans, twice as many each time it fails again.
-    whole_spans, whole_rest, dense_spans, dense_rest = 1, 1, 0, 1
+    # A way that let too much through is rested for some spans, more each time it fails again.
+    # The coarse test starts at rest, until the floor has had some 30·K rows a query in which to rise.
+    whole_spans, whole_rest, dense_spans, dense_rest = 1 + work.queries * (room - SPARE) // 64, 1, 0, 1
     refined_share, chunks_before = 0.0, 0
     chunk = fetch_add(pointer(claimed, np.int64), 1)
     for segment in range(ledger.table.shape[0]):
@@ -288,17 +306,17 @@ def scan(
                 if counters[SETTLED] > settled:
                     refined_share = (counters[REFINED] - refined) / (counters[SETTLED] - settled)
                 # Restoring a row takes about four times as long as one distance from it.
-                if 5 * refined_share * (counters[PENDED] - pended) > rows * (3.5 + work.count):
-                    dense_spans, dense_rest = dense_rest, min(2 * dense_rest, 256)
+                if 5 * refined_share * (counters[PENDED] - pended) > rows * (3.5 + work.queries):
+                    dense_spans, dense_rest = dense_rest, min(8 * dense_rest, 256)
                 else:
                     dense_rest = 1
-            _resolve(ledger, work, columns, 0)
+            _resolve(ledger, work, columns, np.int64(0))
             if whole_spans < 4:  # the coarse test gains most from a fresh floor
-                for query in range(work.count):
-                    if 8 * work.pending[query] >= room:
+                for query in range(work.queries):
+                    if 16 * work.pending[query] >= room:
                         _settle(ledger, work, query)
             chunk = fetch_add(pointer(claimed, np.int64), 1)
         chunks_before += chunks
-    for query in range(work.count):
+    for query in range(work.queries):
         _settle(ledger, work, query)
     return counters[REFINED]
