@@ -239,3 +239,8 @@ def test_damage_never_escapes_as_another_exception(samples, data):
     except fs.InputError:
         return
     assert batch.ids is None or len(batch.ids) == len(batch.features)
+
+
+def test_whole_numbers_with_a_scale_are_int8(read):
+    features = read("a.csv", "scale,f0,f1\n0.5,-128,3\n").features
+    assert (features.dtype, features.restore().tolist()) == (np.int8, [[-64, 1.5]])

@@ -17,7 +17,7 @@ import typer
 from facesieve.cli.output import note
 from facesieve.errors import FacesieveError, InputError
 
-# "module:function", in the order that --help lists them. The function's docstring is its help.
+# "module:function", in the order that --help lists them. A Typer app in its place makes a group.
 COMMANDS: list[str] = [
     "demo:demo",
     "queries:compare",
@@ -32,6 +32,7 @@ COMMANDS: list[str] = [
     "evaluate:evaluate",
     "bench:bench",
     "devices:devices",
+    "recipe:recipe",
 ]
 
 app = typer.Typer(
@@ -40,9 +41,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for _command in COMMANDS:
-    _module, _function = _command.split(":")
-    app.command()(getattr(import_module(f"facesieve.cli.{_module}"), _function))
+for _line in COMMANDS:
+    _module, _name = _line.split(":")
+    _command = getattr(import_module(f"facesieve.cli.{_module}"), _name)
+    if isinstance(_command, typer.Typer):
+        app.add_typer(_command, name=_name)
+    else:
+        app.command()(_command)
 
 
 def _version(wanted: bool) -> None:

@@ -3,6 +3,7 @@
 import shlex
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from facesieve.cli import options
 from facesieve.cli.output import emit, printable
@@ -35,15 +36,8 @@ def demo(engine: options.Engine = "auto", xclbin: options.Xclbin = None) -> None
         gallery.add(features[enrolled], ids[enrolled], subjects[enrolled])
         shown = [probes.argmax(), strangers.argmax()]
         matches = gallery.search(features[shown], k=3, per_subject=True)
-        named, unnamed = (
-            np.array(
-                [
-                    match and match.subject
-                    for match in gallery.identify(features[each], max_distance=_THRESHOLD)
-                ]
-            )  # type: ignore[union-attr]
-            for each in (probes, strangers)
-        )
+        answers: Any = gallery.identify(features, max_distance=_THRESHOLD)
+    names = np.array([match and match.subject for match in answers], object)
 
     print(
         f"Enrolled {enrolled.sum()} photos of {_KNOWN} people as int8, on the {matches.stats.engine} engine."
@@ -51,8 +45,12 @@ def demo(engine: options.Engine = "auto", xclbin: options.Xclbin = None) -> None
     print("The nearest people to a new photo of one of them, and to a stranger:\n")
     emit(("query", "rank", "id", "subject", "distance"), hits(ids[shown].tolist(), matches), "table")
     print(f"\nWithin a cosine distance of {_THRESHOLD}:")
-    print(f"  {(named == subjects[probes]).sum()} of {probes.sum()} new photos were given the right name;")
-    print(f"  {np.count_nonzero(unnamed)} of {strangers.sum()} photos of strangers were given a name.")
+    print(
+        f"  {(names[probes] == subjects[probes]).sum()} of {probes.sum()} new photos were given the right name;"
+    )
+    print(
+        f"  {np.count_nonzero(names[strangers])} of {strangers.sum()} photos of strangers were given a name."
+    )
     print(f"\nTry them yourself:\n  facesieve evaluate {printable(shlex.quote(str(DATA)))}")
     print("\nThe features come from the ORL Database of Faces, by AT&T Laboratories Cambridge")
     print("(formerly the Olivetti Research Laboratory); see Samaria and Harter, 1994.")

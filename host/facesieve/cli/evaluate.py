@@ -37,14 +37,11 @@ def evaluate(
 
     It prints rank-N, TAR at FAR and FNIR at FPIR for the features as given, and rounded to narrower types.
     """
-    from numpy import dtype
-
     from facesieve.cli import inputs
-    from facesieve.evaluate import Evaluation, plots
+    from facesieve.evaluate import plots
     from facesieve.evaluate.accuracy import subjects_needed
     from facesieve.formats.chunks import joined
     from facesieve.formats.files import new_files
-    from facesieve.standard import quantize
 
     needed = subjects_needed(fpir, gallery_size or 1)
     with ExitStack() as stack:
@@ -59,24 +56,11 @@ def evaluate(
                 f"{features} has no subjects: give a subject column, or a side file with --labels"
             )
         given, _, subjects, _ = joined(list(found.chunks()))
-        results = {}
-        with progress("Evaluating") as show:
-            for name in (given.dtype.name, *_NARROWER):
-                if name == given.dtype or dtype(name).itemsize < given.dtype.itemsize:
-                    try:
-                        rounded = quantize(given, name)
-                        results[name] = Evaluation(
-                            rounded, subjects, found.metric, found.s, found.c, found.engine
-                        )
-                    except InputError as error:
-                        if not results:
-                            raise
-                        note(f"These features cannot be held as {name}: {error}")
-                show(len(results) / 3)
+        results = dict(_evaluations(found, given, subjects))
         first = results[given.dtype.name]
         note(
-            f"{len(given):,} features of {first.subjects:,} subjects, by {found.metric} distance: {first.probes:,} "
-            f"probes, {len(first.genuine):,} genuine pairs and {len(first.impostor):,} impostor pairs."
+            f"{len(given):,} features of {first.subjects:,} subjects, by {found.metric} distance: "
+            f"{first.probes:,} probes, {len(first.genuine):,} genuine and {len(first.impostor):,} impostor pairs."
         )
         columns = [first, *map(results.get, _NARROWER)]
         emit(
@@ -91,6 +75,25 @@ def evaluate(
             )
         if plot:
             plots.draw(figure, results, file, kind)
+
+
+def _evaluations(gallery: Any, given: Any, subjects: list[Any]) -> Iterator[tuple[str, Any]]:
+    """For the type that is given, and for each narrower one that can hold the features."""
+    from facesieve.evaluate import Evaluation
+    from facesieve.standard import DTYPES, quantize
+
+    settings = subjects, gallery.metric, gallery.s, gallery.c, gallery.engine
+    narrower = [
+        dtype.name for dtype in DTYPES if dtype.name in _NARROWER and dtype.itemsize < given.dtype.itemsize
+    ]
+    with progress("Evaluating") as show:
+        yield given.dtype.name, Evaluation(given, *settings)
+        for done, name in enumerate(narrower, 1):
+            show(done / (len(narrower) + 1))
+            try:
+                yield name, Evaluation(quantize(given, name), *settings)
+            except InputError as error:
+                note(f"These features cannot be held as {name}: {error}")
 
 
 def _rows(columns: list[Any], fpir: float, size: int | None) -> Iterator[tuple[Any, ...]]:

@@ -111,16 +111,12 @@ def remove(
     with inputs.open_folder(gallery, readonly=False) as found:
         about = found.info()
         ids, subjects = retyped(ids or None, about.id_type), retyped(subjects or None, about.subject_type)
-        # A mistyped name must not pass for an erasure.
-        unknown = [f"id {each!r}" for each in ids or () if each not in found]
-        unknown += [
-            f"subject {each!r}"
-            for each in subjects or ()
-            if type(each).__name__ != about.subject_type
-            or not found.search(np.ones(found.dim), 1, subjects=[each]).counts[0]
-        ]
-        if unknown:
-            raise InputError(f"the gallery has no {unknown[0]}, so nothing was erased")
+        # A mistyped name must not pass for an erasure, and these two raise for an unknown one.
+        try:
+            found.lookup(ids or [])
+            found.search(np.empty((0, found.dim)), subjects=subjects)
+        except InputError as error:
+            raise InputError(f"{error}, so nothing was erased") from None
         note(f"Erased {_rows(found.remove(ids, subjects))}. {gallery} holds {len(found):,}.")
 
 

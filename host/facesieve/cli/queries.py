@@ -112,7 +112,8 @@ def identify(
 
     def rows() -> Iterator[tuple[Any, ...]]:
         for names, features in _batches(found, source, _MOST_HITS):
-            for name, match in zip(names, found.identify(features, **limits), strict=True):  # type: ignore[arg-type]
+            answers: Any = found.identify(features, **limits)
+            for name, match in zip(names, answers, strict=True):
                 yield name, *(match or (None, None, None))
 
     with inputs.searchable(gallery, _shared(hints, gallery_labels), engine, xclbin, metric=metric) as found:

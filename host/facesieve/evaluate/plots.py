@@ -1,7 +1,6 @@
 """The CMC and DET curves and the histogram of distances, through matplotlib."""
 
 from collections.abc import Mapping
-from statistics import NormalDist
 from typing import IO, Any
 
 import numpy as np
@@ -10,8 +9,6 @@ from facesieve.errors import InputError
 from facesieve.evaluate.accuracy import Evaluation
 
 _STYLES = ("-", "--", ":")  # narrower types often lie right on the original's curve
-_RATES = (1e-7, 1e-6, 1e-5, 1e-4, 0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95)
-_deviate = np.vectorize(NormalDist().inv_cdf, [float])
 
 
 def new_figure(kind: str) -> Any:
@@ -32,27 +29,23 @@ def draw(figure: Any, evaluations: Mapping[str, Evaluation], file: IO[bytes], ki
         cmc.plot(range(1, len(each.cmc) + 1), 100 * each.cmc, style, label=name)
         ranks = np.geomspace(1, len(each.impostor), 600).round().astype(int) - 1
         far, tar = each.roc(each.impostor[ranks])
-        shown = (far < 1) & (tar > 0) & (tar < 1)  # 0 and 1 are infinitely far out on these axes
-        det.plot(_deviate(far[shown]), _deviate(1 - tar[shown]), style, label=name)
+        det.plot(far[tar < 1], 1 - tar[tar < 1], style, label=name)  # zero has no place on a log axis
     cmc.set(title="Identification (CMC)", xlabel="rank", ylabel="probes found, %")
     cmc.locator_params("x", integer=True)
     cmc.ticklabel_format(useOffset=False)
     cmc.set_ylim(top=min(cmc.get_ylim()[1], 100.1))
 
-    limits = {"xlim": det.get_xlim(), "ylim": det.get_ylim()}
-    for axis in (det.xaxis, det.yaxis):
-        axis.set_ticks(
-            _deviate(_RATES),
-            [f"{rate:g}" if rate >= 0.001 else f"{rate:.0e}".replace("-0", "−") for rate in _RATES],
-        )
-    det.set(title="Verification (DET)", xlabel="FAR", ylabel="1 − TAR", **limits)
+    det.set(title="Verification (DET)", xlabel="FAR", ylabel="1 − TAR")
+    first = next(iter(evaluations.values()))
+    det.set(
+        xlim=(0.5 / len(first.impostor), 1), ylim=(0.5 / len(first.genuine), 1), xscale="log", yscale="log"
+    )
     if not det.lines[0].get_xdata().size:
         det.text(0.5, 0.5, "a threshold separates all pairs", ha="center", transform=det.transAxes)
 
-    first = next(iter(evaluations.values()))
     kinds = {"same subject": first.genuine, "different subjects": first.impostor}
     edges = np.histogram_bin_edges([each[end] for each in kinds.values() for end in (0, -1)], 80)
-    for (name, distances), colour in zip(kinds.items(), ("C2", "C3"), strict=True):
+    for (name, distances), colour in zip(kinds.items(), ("C0", "C1"), strict=True):
         share = 100 * np.histogram(distances, edges)[0] / len(distances)
         histogram.stairs(share, edges, fill=True, alpha=0.6, color=colour, label=name)
     histogram.set(title="Distances", xlabel="distance", ylabel="pairs, %")

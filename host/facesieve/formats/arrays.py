@@ -79,7 +79,7 @@ def _damage(kind: str) -> Iterator[None]:
 
 
 def _spans(count: int, dim: int) -> Iterator[tuple[slice, float]]:
-    """The rows of each chunk, and the fraction done after it. No rows still make one chunk, of their shape."""
+    """The rows of each chunk, and the fraction done after it. No rows still make one empty chunk."""
     for start in range(0, count or 1, chunk_rows(dim)):
         stop = min(start + chunk_rows(dim), count)
         yield slice(start, stop), stop / (count or 1)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -35,6 +36,9 @@ def to_chunk(columns: Columns, settings: Settings | None, first: int) -> Chunk:
         features, ids, None if subjects.count(None) == len(subjects) else subjects, _tags(columns, first)
     )
     if settings is None:
+        if features.scalars and features.dtype == np.float64:  # int8 values, read from text
+            with suppress(InputError):
+                return chunk._replace(features=convert(features, np.dtype("int8"), exact=True))
         return chunk
     dtype = feature_dtype(settings.dtype)  # the file may hold the values in a wider type, or as text
     features = convert(features, dtype, exact=dtype == np.int8, first=first)
@@ -42,7 +46,7 @@ def to_chunk(columns: Columns, settings: Settings | None, first: int) -> Chunk:
 
 
 def retyped(names: Any, kind: str | None) -> Any:
-    """Ids or subjects as a gallery's `kind`, "int" or "str", where they would print the same: 7 but not 007."""
+    """Ids or subjects as a gallery's `kind`, "int" or "str", if they print the same: 7 but not 007."""
     if names is None or not kind:
         return names
     if kind == "int":
@@ -101,9 +105,7 @@ def _tags(columns: Columns, first: int) -> list[Any] | None:
         except orjson.JSONDecodeError:
             found = None
         if not isinstance(found, dict):
-            raise InputError(
-                f"the tags of row {first + row} are not a JSON object: --tag-column tags reads them as one tag"
-            )
+            raise InputError(f"the tags of row {first + row} are not a JSON object: try --tag-column tags")
         found = found | {name: cells[row] for name, cells in named.items()}
         absent = [name for name, value in found.items() if value is None or (value == "" and name in named)]
         tags.append({name: value for name, value in found.items() if name not in absent})

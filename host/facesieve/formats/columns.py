@@ -138,12 +138,12 @@ def _dimensions(names: Sequence[str], prefix: str | None) -> list[int]:
     for place, name in enumerate(names):
         if (match := _NUMBERED.fullmatch(_plain(name))) and (prefix is None or match[1] == _plain(prefix)):
             families[match[1], match[3]].append((int(match[2]), place))
-    largest, rival, *_ = *sorted(map(sorted, families.values()), key=len, reverse=True), [], []
+    largest, *rest = sorted(map(sorted, families.values()), key=len, reverse=True) or [[]]
     if len(largest) < 2:
         return []
-    if len(rival) == len(largest):
+    if rest and len(rest[0]) == len(largest):
         raise InputError(
-            f"the features could start at {names[largest[0][1]]!r} or at {names[rival[0][1]]!r}: "
+            f"the features could start at {names[largest[0][1]]!r} or at {names[rest[0][0][1]]!r}: "
             "give the right prefix with --feature-column"
         )
     for expected, (number, place) in enumerate(largest, min(largest[0][0], 1)):

@@ -14,6 +14,7 @@ import orjson
 from facesieve.errors import InputError
 from facesieve.formats.cells import csv_line, unmarked
 from facesieve.formats.columns import Columns, Hints, Layout, Stream, chunk_rows, find_layout, no_features
+from facesieve.formats.files import blamed
 from facesieve.formats.lines import Lines
 from facesieve.formats.numbers import Values, number, number_list, number_rows
 from facesieve.standard.features import STANDARD_DIMS
@@ -48,7 +49,7 @@ def read(path: Path, hints: Hints, labels: bool = False) -> Stream:
 
 def only_labels(path: Path, hints: Hints) -> bool:
     """Whether the file has a header for labels, and no features."""
-    with Lines(path, hints.encoding) as lines:
+    with blamed(path), Lines(path, hints.encoding) as lines:
         sample = list(islice(lines.file, _SAMPLE_LINES))
     with suppress(InputError):
         return not find_layout(_find_table(sample, hints, labels=True).names, hints).has_features
@@ -60,7 +61,8 @@ def _gathered(lines: Iterable[str], table: Table) -> Iterator[Columns]:
     labels = {role: place for role, place in roles.items() if role != "feature"}
     # Exports keep their text exactly. In other files, spaces around a cell are an accident.
     clean = unmarked if "facesieve" in roles else str.strip
-    values, kept = Values(len(dimensions)) if dimensions else None, []
+    values = Values(len(dimensions)) if dimensions else None
+    kept: list[list[str]] = []
 
     def take() -> Columns:
         columns: Columns = {role: [clean(row[n]) for row in kept] for n, role in enumerate(labels)}
@@ -123,7 +125,7 @@ def _filled(cells: list[str]) -> int:
 
 def _find_table(sample: list[str], hints: Hints, labels: bool) -> Table:
     """Pass over any titles to the header, or to the first row if there is no header."""
-    headers = []
+    widest: list[str] = []
     for start, line in enumerate(sample):
         if _LIST.search(line):
             break
@@ -134,15 +136,10 @@ def _find_table(sample: list[str], hints: Hints, labels: bool) -> Table:
                     warnings.warn(f"no header is found, so reading starts at line {start + 1}", stacklevel=2)
                 return _headerless([_split([text], delimiter) for text in sample[start:]], delimiter, start)
             if delimiter != " " or (len(cells) > _NUMBERED_HEADER and not re.search("[\t;,|]", line)):
-                headers.append(Table(delimiter, cells, find_layout(cells, hints, labels), start + 1))
-                if headers[-1].layout.has_features and not labels:
-                    return headers[-1]
-    if not labels:
-        raise no_features(max((header.names for header in headers), key=len, default=[]))
-    best = max(headers, key=lambda header: len(header.layout.roles), default=None)
-    if best is None or not best.layout.roles:
-        raise InputError("no header names an id or a subject column")
-    return best
+                layout, widest = find_layout(cells, hints, labels), max(widest, cells, key=len)
+                if layout.roles.keys() - {"model"} if labels else layout.has_features:
+                    return Table(delimiter, cells, layout, start + 1)
+    raise InputError("no header names an id or a subject column") if labels else no_features(widest)
 
 
 def _is_number(cell: str) -> bool:

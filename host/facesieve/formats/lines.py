@@ -1,5 +1,6 @@
 """The lines of a text file, counted so that errors can name them."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -29,13 +30,15 @@ class Lines:
 
     @property
     def done(self) -> float:
-        return self.file.buffer.tell() / self._size if self._size else 0.0  # a pipe has no size
+        return (
+            os.lseek(self.file.fileno(), 0, os.SEEK_CUR) / self._size if self._size else 0.0
+        )  # a pipe has no size
 
     @contextmanager
-    def blamed(self, *errors: type[Exception], unit: str = "line") -> Iterator[None]:
+    def blamed(self, also: type[Exception] = InputError, unit: str = "line") -> Iterator[None]:
         try:
             yield
-        except (InputError, *errors) as error:
+        except (InputError, also) as error:
             raise InputError(f"{unit} {self.number}: {error}") from None
 
     def __enter__(self) -> "Lines":

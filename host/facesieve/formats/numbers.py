@@ -24,7 +24,7 @@ class Values:
         padded_dim(dim)
         self.dim, self.count = dim, 0
         self._pack = struct.Struct(f"{dim}d").pack_into  # also checks the count and the types
-        self._array = np.empty((chunk_rows(dim), dim))
+        self._array: Any = np.empty((chunk_rows(dim), dim))
 
     @property
     def full(self) -> bool:

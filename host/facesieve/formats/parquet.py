@@ -39,7 +39,7 @@ def read(path: Path, hints: Hints, labels: bool = False) -> Stream:
                     columns["feature"] = np.array([batch[name].to_numpy(False) for name in dimensions]).T
                 row += len(batch)
                 yield columns, row / count
-    except (arrow.ArrowException, OSError) as error:
+    except (arrow.ArrowException, UnicodeError, OSError) as error:
         if getattr(error, "errno", None):
             raise
         raise InputError(f"this is not a sound Parquet file: {error}") from None

@@ -42,7 +42,7 @@ def write(
     settings: Settings | None = None,
     progress: Callable[[int], object] = lambda rows: None,
 ) -> int:
-    """Write `chunks` of (n, d) `Features` in the format that `path` names, and return how many rows they had."""
+    """Write `chunks` of (n, d) `Features` in the format that `path` names, and count their rows."""
     path, rows = Path(path), 0
     with blamed(path):
         kind = kind_of(path, [ending for ending, kind in KINDS.items() if kind.write])

@@ -1,0 +1,228 @@
+"""The commands, run in this process."""
+
+import csv
+import io
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import facesieve as fs
+from facesieve import cli
+from facesieve.cli.demo import DATA
+from facesieve.formats import columns
+
+ORL = np.load(DATA)
+
+
+@pytest.fixture
+def call(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a folder that holds orl.npy with its labels, and q.npy with its rows 1 and 25."""
+    monkeypatch.chdir(tmp_path)
+    Path("orl.npy").symlink_to(DATA)
+    Path("orl.csv").symlink_to(DATA.with_suffix(".csv"))
+    np.save("q.npy", ORL[[1, 25]])
+
+    def call(line, status=0):
+        found = cli.run(shlex.split(line))
+        call.out, call.err = capsys.readouterr()
+        assert found == status, call.err
+        return json.loads(call.out) if line.endswith("--format json") else call.out
+
+    return call
+
+
+def column(rows, name):
+    return [row[name] for row in rows]
+
+
+def test_demo_names_the_known_and_credits_its_data(call):
+    out = call("demo")
+    assert "150 of 150 new photos" in out
+    assert " 0 of 100 photos of strangers" in out
+    assert "AT&T Laboratories Cambridge" in out
+
+
+def test_compare(call):
+    np.save("one.npy", ORL[0])
+    rows = call("compare one.npy q.npy --metric euclidean --s 2 --c 1 --format json")
+    assert column(rows, "distance") == fs.compare(ORL[0], ORL[[1, 25]], "euclidean", 2, 1).tolist()
+    assert [(row["a"], row["b"]) for row in rows] == [(0, 0), (0, 1)]
+
+
+def test_search_gives_the_same_hits_from_a_file_and_a_folder_in_every_format(call):
+    call("add staff orl.npy")
+    rows = call("search orl.npy q.npy -k 5 --format json")
+    distances = fs.compare(ORL[25], ORL)
+    assert column(rows[5:], "distance") == np.sort(distances)[:5].tolist()
+    assert rows[5] == {"query": 1, "rank": 1, "id": "s3/6.pgm", "subject": "s3", "distance": 0}
+    assert rows == list(map(json.loads, call("search staff q.npy -k 5 --format jsonl").splitlines()))
+    table = list(csv.DictReader(io.StringIO(call("search staff q.npy -k 5 --format csv"))))
+    assert table == [{name: str(cell) for name, cell in row.items()} for row in rows]
+    assert call("search staff q.npy -k 1").splitlines()[2].split() == ["1", "1", "s3/6.pgm", "s3", "0"]
+    assert len(call("search staff q.npy --all --max-distance 0.8 --format json")) == sum(
+        (fs.compare(ORL[n], ORL) <= 0.8).sum() for n in (1, 25)
+    )
+    assert len(set(column(call("search staff q.npy --per-subject --format json")[:10], "subject"))) == 10
+    assert call("search staff q.npy --max-distance -1 --format json") == []
+
+
+def test_queries_keep_their_row_numbers_across_chunks(call, monkeypatch):
+    monkeypatch.setattr(columns, "_CHUNK_VALUES", 512 * 3)
+    queries = ORL[:8].copy()
+    np.save("q.npy", queries)
+    assert column(call("search orl.npy q.npy -k 1 --format json"), "query") == list(range(8))
+    queries[7, 2] = np.nan
+    np.save("q.npy", queries)
+    call("search orl.npy q.npy", 2)
+    assert "q.npy: query 7 holds NaN" in call.err
+
+
+def test_a_gallery_from_add_to_remove(call):
+    call("add staff q.npy --subject Ann --tag site=7 --dtype int8 --model mbf")
+    np.save("more.npy", ORL[[50, 51]])
+    call("add staff more.npy --subject Bob --tag site=8")
+    about = call("info staff --format json")
+    assert [about[name] for name in ("rows", "dtype", "model", "subjects")] == [4, "int8", "mbf", 2]
+    assert (
+        column(call("identify staff more.npy --min-similarity 0.6 --format json"), "subject") == ["Bob"] * 2
+    )
+    nobody = call("identify staff more.npy --max-distance 0.4 --where site=7 --format json")
+    assert nobody[1] == {"query": 1, "subject": None, "id": None, "distance": None}
+    for typo in ("--id 9", "--id x", "--subject bob"):
+        call(f"remove staff --id 0 {typo}", 2)
+        assert "nothing was erased" in call.err
+    call("remove staff --id 0 --subject Bob")
+    call("export staff left.jsonl")
+    call("export staff left.jsonl", 2)
+    call("export staff left.jsonl --force")
+    assert fs.read_features("left.jsonl")[1:] == ([1], ["Ann"], [{"site": "7"}])
+
+
+def test_typed_text_meets_a_gallery_of_integers(call):
+    with fs.Gallery.create("staff", 2) as gallery:
+        gallery.add(np.float32([1, 0]), 5, 6, {"site": 7})
+    Path("new.csv").write_text("id,subject,f0,f1\n5,8,0.1,1\n9,6,0.3,1\n")
+    assert column(call("search staff new.csv --where site=7 --format json"), "id") == [5, 5]
+    call("add staff new.csv --replace", 2)
+    assert "--dtype float32 rounds it" in call.err
+    call("add staff new.csv --replace --dtype float32")
+    call("remove staff --subject 6")
+    assert call("search staff new.csv --format json")[0]["subject"] == 8
+
+
+def test_add_is_all_or_nothing(call):
+    np.save("bad.npy", np.vstack([ORL[:3], np.zeros(512, "f4")]))
+    before = sorted(Path().iterdir())
+    call("add staff q.npy bad.npy", 2)
+    assert "bad.npy (whose first row counts as 2): row 5 is a zero vector" in call.err
+    assert sorted(Path().iterdir()) == before
+    call("add staff q.npy")
+    call("add staff q.npy bad.npy", 2)
+    assert call("info staff --format json")["rows"] == 2
+
+
+def test_check_names_damage(call):
+    call("add staff orl.npy")
+    assert call("check staff") == ""
+    file = next(file for file in Path("staff").iterdir() if ORL[7].tobytes() in file.read_bytes())
+    file.write_bytes(file.read_bytes().replace(ORL[7].tobytes(), ORL[8].tobytes()))
+    assert file.name in call("check staff", 1)
+
+
+def test_users_text_stays_text(call):
+    records = [{"id": "=1+1", "subject": "[bold]\x1b]0;x\x07\n\u202e", "vector": [1, 2]}]
+    Path("a.json").write_text(json.dumps(records))
+    assert r"[bold]\x1b]0;x\x07\n\u202e" in call("search a.json a.json")
+    assert call("search a.json a.json --format csv").splitlines()[1].startswith("'=1+1,1,'=1+1,")
+    call("info '\x1b[2J\n'", 2)
+    assert call.err.removesuffix("\n").isprintable()
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("search staff missing.npy", "missing.npy: no such file"),
+        ("search . q.npy", "folder"),
+        ("search staff short.npy", "dimension 3, but 512"),
+        ("search staff q.npy -k 0", "-k"),
+        ("search staff q.npy --metric euclidean", "--metric cosine"),
+        ("search staff q.npy --where site", "KEY=VALUE"),
+        ("search staff q.npy --max-distance nan", "max_distance"),
+        ("search staff q.npy --raw 512", "DIM,TYPE,SCALARS"),
+        ("search staff q.npy --id-column who", "no column is named 'who'"),
+        ("search staff q.npy --labels orl.csv", "more rows of labels"),
+        ("identify staff q.npy", "--max-distance"),
+        ("compare q.npy orl.npy", "pairs"),
+        ("add staff q.npy --replace", "needs ids"),
+        ("add staff q.npy --dtype int8", "--dtype float32"),
+        ("add q.npy q.npy", "already exists"),
+        ("remove staff", "--id"),
+        ("export staff out.xlsx", "must end in"),
+        ("export staff no/out.csv", "no folder"),
+        ("info q.npy", "not a gallery"),
+        ("dedupe staff --max-distance 0.1 --checkpoint q.npy", "not a checkpoint"),
+        ("evaluate q.npy", "--labels"),
+        ("evaluate orl.npy --fpir 2", "between 0 and 1"),
+        ("evaluate orl.npy --plot a.bmp", ".png"),
+        ("serch", "No such command"),
+    ],
+)
+def test_bad_input_exits_2_with_one_line(call, line, cause):
+    call("add staff q.npy")
+    np.save("short.npy", np.ones(3))
+    assert call(line, 2) == ""
+    assert call.err.count("\n") == 1
+    assert cause in call.err
+
+
+@pytest.mark.parametrize("change", ["none", "add", "remove"])
+def test_dedupe_resumes(call, monkeypatch, change):
+    call("add staff orl.npy")
+    line = "dedupe staff --max-distance 0.1 --checkpoint job --format json"
+    whole = call(line)
+    assert len(whole) == sum((fs.compare(ORL[n], ORL[:n]) <= 0.1).sum() for n in range(1, 400))
+    assert not Path("job").exists()
+    batches, cursors = fs.Gallery.duplicate_batches, []
+
+    def stopping(gallery, **job):
+        cursors.append(job["resume"])
+        for batch in batches(gallery, **job):
+            yield batch
+            if job["resume"] is None:
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(fs.Gallery, "duplicate_batches", stopping)
+    call(line + "l", 130)
+    assert Path("job").stat().st_mode & 0o777 == 0o600
+    with Path("job").open("ab") as file:
+        file.write(b'["torn')
+    call(line.replace("0.1", "0.2") + "l", 2)
+    with fs.Gallery.open("staff") as gallery:
+        if change == "add":
+            gallery.add(-ORL[0], "new")
+        elif change == "remove":
+            gallery.remove(whole[0]["a"])
+            assert call(line + "l", 2) == ""
+            return
+    assert call(line) == whole
+    assert cursors[-1] is not None
+
+
+def test_evaluate_reports_and_draws(call):
+    rows = call("evaluate orl.npy --gallery-size 1000 --plot a.svg --format json")
+    assert rows[0] == {
+        "measure": "rank",
+        "at": 1,
+        "max_distance": None,
+        "as_given": 1,
+        "float16": 1,
+        "int8": 1,
+    }
+    assert rows[-1]["max_distance"] is None
+    assert "too small to tell" in call.err
+    assert all(title in Path("a.svg").read_text() for title in ("CMC", "DET", "Distances"))
+    call("evaluate orl.npy --plot a.svg", 2)
+    assert 0.4 < call("evaluate orl.npy --gallery-size 2 --fpir 0.1 --format json")[-1]["max_distance"] < 0.9

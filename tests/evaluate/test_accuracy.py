@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from sklearn.metrics import pairwise_distances, roc_curve
+
+import facesieve as fs
+from facesieve.cli.demo import DATA
+from facesieve.evaluate import Evaluation, pairs
+from facesieve.evaluate.accuracy import subjects_needed
+
+
+def people(count, photos, seed=0, noise=0.7):
+    """Features of 16 values that overlap enough for every rate to be far from 0 and 1."""
+    random = np.random.default_rng(seed)
+    subjects = random.permutation(np.repeat(np.arange(count), photos))
+    return random.normal(size=(count, 16))[subjects] + noise * random.normal(
+        size=(len(subjects), 16)
+    ), subjects
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
+def test_the_roc_agrees_with_scikit_learn(metric):
+    x, subjects = people(60, np.arange(60) % 9 + 1)
+    above = np.triu_indices(len(x), 1)
+    distances, same = pairwise_distances(x, metric=metric)[above], (subjects[:, None] == subjects)[above]
+    far, tar, scores = roc_curve(same, -distances, drop_intermediate=False)
+    result = Evaluation(x, subjects, metric)
+    assert np.array_equal(result.roc(-scores + 1e-12), (far, tar))
+    for rate in (0.1, 0.01, 0.001):
+        assert result.tar(rate).rate == tar[far <= rate].max()
+    assert result.tar(0.0001) is None
+
+
+def test_identification_agrees_with_searching_by_hand():
+    x, subjects = people(80, 4)
+    firsts = np.unique(subjects, return_index=True)[1]
+    probes = np.setdiff1d(np.arange(len(x)), firsts)
+    distances, mate = pairwise_distances(x, x[firsts], "cosine"), subjects[:, None] == subjects[firsts]
+    ranks = (distances < distances[mate][:, None]).sum(axis=1)[probes]
+    result = Evaluation(x, subjects)
+    assert np.allclose(result.cmc, [(ranks <= n).mean() for n in range(20)])
+
+    fnir, threshold = result.fnir(0.1)
+    strangers = np.where(mate, np.inf, distances).min(axis=1)
+    assert (strangers < threshold - 1e-12).sum() == 32 < (strangers < threshold + 1e-12).sum()
+    assert fnir == pytest.approx(1 - ((ranks == 0) & (distances[mate][probes] <= threshold)).mean())
+
+
+@pytest.mark.parametrize("most_pairs", [pairs.MAX_PAIRS, 20_000], ids=["all pairs", "a sample"])
+def test_the_threshold_for_a_gallery_holds_for_new_people(monkeypatch, most_pairs):
+    monkeypatch.setattr(pairs, "MAX_PAIRS", most_pairs)
+    result = Evaluation(*people(800, 2))
+    assert len(result.impostor) <= most_pairs
+    gallery = fs.Gallery(16)
+    gallery.add(people(200, 1, seed=1)[0])
+    strangers = people(20_000, 1, seed=2)[0]
+
+    def fpir(threshold):
+        return gallery.search(strangers, 1, max_distance=threshold).counts.mean()
+
+    assert 0.014 < fpir(result.for_gallery(0.02, 200).max_distance) < 0.026
+    assert fpir(result.tar(0.02).max_distance) > 0.9  # the threshold set on pairs
+    assert result.for_gallery(0.02, 2000) is None
+
+
+def test_subjects_needed_gives_ten_false_matches_among_pairs_of_people():
+    count = subjects_needed(0.001, 1000)
+    assert (count - 1) * (count - 2) / 2 < 10 / 1e-6 <= count * (count - 1) / 2
+
+
+def test_rank_one_on_orl():
+    assert Evaluation(*fs.read_features(DATA)[::2]).cmc[0] == 1
+
+
+@pytest.mark.parametrize(("name", "percent"), [("lfw400_mbf512", 98.7), ("lfw400_dlib128", 96.7)])
+def test_rank_one_on_lfw(shared_data, name, percent):
+    features, _, subjects, _ = fs.read_features(shared_data / "embeddings" / f"{name}.npy")
+    assert round(100 * Evaluation(features, subjects).cmc[0], 1) == percent
+
+
+@pytest.mark.parametrize(
+    ("subjects", "cause"),
+    [
+        ("aaa", "two subjects"),
+        ("abc", "two features"),
+        ("ab", "2 subjects for 3"),
+        (["a", None, "a"], "row 1"),
+    ],
+)
+def test_unusable_labels_are_refused(subjects, cause):
+    with pytest.raises(fs.InputError, match=cause):
+        Evaluation(np.eye(3), list(subjects))

@@ -1,0 +1,133 @@
+"""What is exported comes back bit for bit, and harms nothing on the way."""
+
+import csv
+import json
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import facesieve as fs
+from facesieve import formats
+from facesieve.cli import run
+from facesieve.formats.chunks import joined
+from facesieve.gallery import Chunk
+
+ENDINGS = ["npy", "npz", "csv", "tsv", "jsonl", "parquet", "fvecs", "raw"]
+NASTY = ["007", "=1+1", "'quoted", " padded ", 'a"b,c;d\te', "two\r\nlines", "-5", "李明", "id", "\ufeff@x"]
+
+
+def contents(gallery):
+    features, *labels = joined(list(gallery.chunks()))
+    parts = [
+        part if part is None else part.tobytes()
+        for part in (features.values, features.scale, features.offset)
+    ]
+    return parts, labels, gallery.info()._replace(bytes=0)
+
+
+def awkward_gallery(dtype):
+    random = np.random.default_rng(0)
+    values = np.frombuffer(random.bytes(10 * 50 * np.dtype(dtype).itemsize), dtype).reshape(10, 50).copy()
+    if dtype == "int8":
+        gallery = fs.Gallery(50, dtype, "normalized_euclidean", s=0.1, c=-1 / 3)
+        gallery.add(
+            fs.Features(values, random.random(10), random.normal(size=10)), range(-3, 7), [7, None] * 5
+        )
+        return gallery
+    with np.errstate(all="ignore"):
+        values[~(np.abs(values.astype("f8")) < 1e60)] = -0.0
+    values[0, 0] = np.uint32(0x15AE43FD).view("f4")  # its shortest decimal rounds twice
+    gallery = fs.Gallery(50, metric="euclidean", model="a model, &=ü")
+    gallery.add(values, NASTY, [None, *NASTY[1:]], [{}, {"n": 7, "t": "7", "e": "", "=": NASTY}] * 5)
+    return gallery
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "int8"])
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_export_then_add_restores_a_gallery(tmp_path, ending, dtype):
+    gallery, path = awkward_gallery(dtype), tmp_path / f"out.{ending}"
+    if (ending, dtype) == ("fvecs", "float64"):
+        with pytest.raises(fs.InputError, match="would round"):
+            formats.export(gallery, path)
+        assert not list(tmp_path.iterdir())
+        return
+    assert formats.export(gallery, path) == 10
+    assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
+    assert run(["add", str(tmp_path / "copy"), str(path)]) == 0
+    with fs.Gallery.open(tmp_path / "copy") as copy:
+        assert contents(copy) == contents(gallery)
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_many_chunks_make_one_file(tmp_path, ending):
+    values = np.arange(90, dtype="f4").reshape(30, 3)
+    ids, subjects = ["x" * (n + 1) for n in range(30)], [None] * 20 + ["s"] * 10
+    chunks = [
+        Chunk(fs.Features(values[n : n + 7]), ids[n : n + 7], subjects[n : n + 7]) for n in range(0, 30, 7)
+    ]
+    formats.write(tmp_path / f"a.{ending}", chunks)
+    found = fs.read_features(tmp_path / f"a.{ending}")
+    assert (found.features.values.tobytes(), *found[1:]) == (values.tobytes(), ids, subjects, None)
+
+
+@settings(max_examples=60)
+@example(NASTY, "csv")
+@example(["\t=1", "\r=1", " =1", "+1", "a;=1"], "tsv")
+@given(
+    st.lists(st.text("=+-@'\" \t\r\n,;\\a\x85\u2028", min_size=1, max_size=4), min_size=1, max_size=5),
+    st.sampled_from(["csv", "tsv"]),
+)
+def test_text_survives_and_is_never_a_formula(tmp_path, texts, ending):
+    path = tmp_path / f"a.{ending}"
+    formats.write(path, [Chunk(fs.Features(np.ones((len(texts), 2))), texts, texts)], overwrite=True)
+    assert fs.read_features(path)[1:3] == (texts, texts)
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        cells = [cell for row in csv.reader(file, delimiter="," if ending == "csv" else "\t") for cell in row]
+    assert not any(
+        cell.lstrip().startswith(tuple("=+-@")) or cell.startswith(tuple("\t\r")) for cell in cells
+    )
+
+
+def test_other_programs_read_exports(tmp_path):
+    gallery = awkward_gallery("float32")
+    values = gallery.get(NASTY).values
+    for ending in ("npy", "npz", "parquet", "jsonl"):
+        formats.export(gallery, tmp_path / f"a.{ending}")
+    assert np.array_equal(np.load(tmp_path / "a.npy"), values)
+    with np.load(tmp_path / "a.npz") as archive:
+        assert (archive["id"].tolist(), archive["feature"].tobytes()) == (NASTY, values.tobytes())
+    assert pq.read_table(tmp_path / "a.parquet")["feature"].to_pylist() == values.tolist()
+    assert [json.loads(line)["id"] for line in (tmp_path / "a.jsonl").read_bytes().splitlines()] == NASTY
+
+
+@pytest.mark.parametrize("taken", ["a.npy", "a.npy.csv"])
+def test_a_file_is_replaced_only_when_asked_and_only_by_a_whole_one(tmp_path, taken):
+    def failing():
+        yield Chunk(fs.Features(np.ones((1, 2))))
+        raise KeyboardInterrupt
+
+    (tmp_path / taken).write_text("precious")
+    with pytest.raises(fs.InputError, match="exists"):
+        formats.write(tmp_path / "a.npy", failing())
+    with pytest.raises(KeyboardInterrupt):
+        formats.write(tmp_path / "a.npy", failing(), overwrite=True)
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(taken, "precious")]
+
+
+def test_a_name_taken_during_an_export_is_not_overwritten(tmp_path):
+    def chunks():
+        (tmp_path / "a.csv").write_text("precious")
+        yield Chunk(fs.Features(np.ones((1, 2))))
+
+    with pytest.raises(FileExistsError):
+        formats.write(tmp_path / "a.csv", chunks())
+    assert (tmp_path / "a.csv").read_text() == "precious"
+
+
+def test_npz_refuses_an_id_that_numpy_would_change(tmp_path):
+    with pytest.raises(fs.InputError, match="NUL"):
+        formats.write(tmp_path / "a.npz", [Chunk(fs.Features(np.ones((1, 2))), ["a\0"])])

@@ -1,0 +1,53 @@
+"""`facesieve search` runs once installed, away from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+pytestmark = pytest.mark.xdist_group("install")
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def away(tmp_path_factory):
+    """A folder with a copy of the sources, and an environment that has none of the developers' extras."""
+    folder = tmp_path_factory.mktemp("install")
+    shutil.copytree(ROOT / "host", folder / "source/host", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, folder / "source")
+    run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
+    return folder
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_search_runs_once_installed(away, origin):
+    source, pip = away / "source", [sys.executable, "-m", "pip", "--python", away / "venv/bin/python"]
+    if origin == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", "--outdir", away, source)
+        (package,) = away.glob("facesieve-*-py3-none-any.whl")
+    else:
+        author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Test"]):
+            run("git", *author, *step, cwd=source)
+        package = f"git+{source.as_uri()}"
+    run(*pip, "uninstall", "--yes", "facesieve")
+    run(*pip, "install", "--no-compile", package)
+    (data,) = away.glob("venv/lib/*/site-packages/facesieve/data/orl_mbf512.npy")
+    assert data.with_name("CREDIT.md").is_file()
+
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    line = [away / "venv/bin/facesieve", "search", data, data, "-k", "1", "--format", "csv"]
+    rows = run(*line, cwd=away, env=environment).splitlines()
+    assert rows[:2] == ["query,rank,id,subject,distance", "s1/1.pgm,1,s1/1.pgm,s1,0.0"]
+    assert len(rows) == 401
