@@ -252,7 +252,7 @@ def _bound_queries(
         code_sum = 0
         for i in range(rule.width):
             codes[query, i] = np.int32(p[i])
-            code_sum += np.int32(p[i])
+            code_sum += int(p[i])
             w[i] -= step * p[i]
         length, miss = step * _norm(p, rule.width), _norm(w, rule.width)
         bias = -0.5 * radius * radius * (1 - 2 * SLACK) + (2.0**-90 if rule.metric == EUCLIDEAN else 2.0**-36)

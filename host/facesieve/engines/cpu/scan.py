@@ -222,7 +222,7 @@ def _live_strips(mask: np.ndarray, columns: Columns, start: int, indices: Pointe
             live = at_least(load(flags, STRIP), 1)
         elif mask.size:
             for i in range(size):
-                live ^= np.int64(flags[i] == 0) << i
+                live ^= int(flags[i] == 0) << i
         indices[count], lives[count] = index, live
         count += live != 0
     return count
