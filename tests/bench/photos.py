@@ -151,7 +151,8 @@ def memory(pipeline, options, scratch):
             link.symlink_to(paths[number % len(paths)])
         arguments = add(options, scratch / f"gallery{count}", scratch / f"photos{count}")
         # The child reports its own peak: the one that wait4 gives starts from this process's.
-        code = "import sys, facesieve.cli as c; assert not c.run(sys.argv[1:]); print(open('/proc/self/status').read())"
+        code = "import sys, facesieve.cli as c; assert not c.run(sys.argv[1:]); "
+        code += "print(open('/proc/self/status').read())"
         status = subprocess.run(
             [sys.executable, "-c", code, *arguments], stdout=subprocess.PIPE, text=True, check=True
         )

@@ -28,10 +28,13 @@ COMMANDS: list[str] = [
     "galleries:export",
     "galleries:info",
     "galleries:check",
+    "photos:embed",
+    "track:track",
     "dedupe:dedupe",
     "evaluate:evaluate",
     "bench:bench",
     "devices:devices",
+    "serve:serve",
     "recipe:recipe",
 ]
 

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,29 +12,35 @@ from typer import Argument, Exit, Option
 
 from facesieve.cli import options
 from facesieve.cli.output import emit, note, printable, progress
+from facesieve.cli.photos import are_photos, reads_photos
 from facesieve.errors import InputError
 
 
+@reads_photos("face")
 @options.reads_files
 def add(
     gallery: options.Folder,
-    files: Annotated[list[Path], Argument(metavar="FILES...", help="Files of features.")],
+    files: Annotated[
+        list[Path],
+        Argument(metavar="FILES...", help="Files of features, photos, or folders with a folder per subject."),
+    ],
     subject: Annotated[str | None, Option(help="The subject of every row.")] = None,
     tag: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="A tag for every row. Repeatable.")
     ] = None,
     replace: Annotated[bool, Option("--replace", help="Replace rows that have the same ids.")] = False,
     dtype: Annotated[str | None, Option(help="Round to float64, float32, float16 or int8.")] = None,
-    model: Annotated[str | None, Option(help="The name of the network that made the features.")] = None,
     metric: options.Metric = None,
     s: options.S = None,
     c: options.C = None,
     *,
     hints: Any,
+    photos: Any,
 ) -> None:
-    """Add features to a gallery, making it if it is new.
+    """Add features or photos to a gallery, making it if it is new.
 
-    All the rows of all the files are added, or none.
+    All the rows of all the files of features are added, or none, and --model names the network that made
+    them. Photos are added as they are read, and the same command goes on from where it was interrupted.
     """
     from facesieve.cli import inputs
     from facesieve.gallery import Chunk, Gallery
@@ -43,8 +49,13 @@ def add(
 
     tags = {key: values if values[1:] else values[0] for key, values in options.pairs(tag).items()}
     narrow = feature_dtype(dtype) if dtype else None
-    first, row = inputs.read(files[0], hints), 0
-    sources = chain([first], (inputs.read(path, hints) for path in files[1:]))
+    if piecemeal := are_photos(*files):
+        first, files, model = photos.rows(files, subject, resume=not replace), [], None
+        if first is None:
+            return
+    else:
+        first, model = inputs.read(files[0], hints), photos.model
+    sources, row = chain([first], (inputs.read(path, hints) for path in files[1:])), 0
 
     def amend(chunk: Chunk) -> Chunk:
         nonlocal row
@@ -66,11 +77,12 @@ def add(
         with inputs.open_folder(gallery, readonly=False) as found:
             inputs.confirm(found, metric=metric, s=s, c=c, dtype=narrow if found.dtype else None)
             rounds = found.info().rounds
-            count, total = inputs.fill(found, sources, replace, amend), len(found)
+            count, total = inputs.fill(found, sources, replace, amend, piecemeal), len(found)
     else:
         settings, rounds = inputs.settings_for(first, dtype=narrow, metric=metric, s=s, c=c), True
-        with _new_folder(gallery) as folder, Gallery.create(folder, **settings, engine="cpu") as found:
-            count, total = inputs.fill(found, sources, replace, amend), len(found)
+        place = nullcontext(gallery) if piecemeal else _new_folder(gallery)
+        with place as folder, Gallery.create(folder, **settings, engine="cpu") as found:
+            count, total = inputs.fill(found, sources, replace, amend, piecemeal), len(found)
     note(f"Added {_rows(count)}. {gallery} holds {total:,}.")
 
 

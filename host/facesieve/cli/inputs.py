@@ -8,6 +8,7 @@ from typing import Any
 from numba.core import event
 
 from facesieve.cli.output import note, progress
+from facesieve.cli.photos import Photos, are_photos
 from facesieve.engines import resolve
 from facesieve.errors import InputError
 from facesieve.formats import Hints, Source
@@ -32,9 +33,9 @@ class _Compiling(event.Listener):
 event.register("numba:compile", _Compiling())
 
 
-def read(path: Path, hints: Hints) -> Source:
+def read(path: Path, hints: Hints, photos: Photos | None = None, **how: Any) -> Source:
     """The one place where a command's input becomes features."""
-    return Source(path, hints)
+    return photos.queries(path, **how) if photos and are_photos(path) else Source(path, hints)
 
 
 def tracked(source: Source, verb: str, beside_results: bool = False) -> Iterator[Chunk]:
@@ -65,8 +66,14 @@ def confirm(gallery: Gallery, **given: Any) -> None:
             raise InputError(f"the gallery was made with --{name} {own}, which cannot change to {value}")
 
 
-def fill(gallery: Gallery, sources: Iterable[Source], replace: bool = False, amend: Any = None) -> int:
-    """Add all of `sources` as one write. `amend` may change each chunk on its way."""
+def fill(
+    gallery: Gallery,
+    sources: Iterable[Source],
+    replace: bool = False,
+    amend: Any = None,
+    piecemeal: bool = False,
+) -> int:
+    """Add all of `sources` as one write, or `piecemeal`. `amend` may change each chunk on its way."""
     info, path, start, rows = gallery.info(), None, 0, 0
     kinds = [info.id_type, info.subject_type]
 
@@ -82,7 +89,8 @@ def fill(gallery: Gallery, sources: Iterable[Source], replace: bool = False, ame
 
     try:
         with closing(chunks()) as stream:  # type: ignore[type-var]
-            return gallery.add_chunks(stream, replace)
+            writes: Any = ([chunk] for chunk in stream) if piecemeal else [stream]
+            return sum(gallery.add_chunks(each, replace) for each in writes)
     except InputError as error:
         if path is None:  # a reader's error, which names its own file
             raise
@@ -99,15 +107,17 @@ def open_folder(path: Path, readonly: bool = True, engine: Any = "cpu") -> Galle
 
 
 @contextmanager
-def searchable(path: Path, hints: Hints, engine: str, xclbin: Path | None, **given: Any) -> Iterator[Gallery]:
-    """The gallery in a folder, or one in memory that holds a file's features."""
+def searchable(
+    path: Path, hints: Hints, engine: str, xclbin: Path | None, photos: Any = None, **given: Any
+) -> Iterator[Gallery]:
+    """The gallery in a folder, or one in memory that holds a file's features or some photos'."""
     with ExitStack() as stack:
         scanner = stack.enter_context(closing(resolve(engine, xclbin)))
         if Gallery.exists(path):
             gallery = stack.enter_context(open_folder(path, engine=scanner))
             confirm(gallery, **given)
         else:
-            source = read(path, hints)
+            source = photos.rows([path]) if photos and are_photos(path) else read(path, hints)
             gallery = stack.enter_context(Gallery(**settings_for(source, **given), engine=scanner))
             fill(gallery, [source])
         yield gallery

@@ -56,9 +56,14 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
                 ) from None
         command(**arguments, hints=Hints(**given))
 
-    own = [each for each in inspect.signature(command).parameters.values() if each.name != "hints"]
+    return with_options(gathering, "hints", _HINTS)
+
+
+def with_options(gathering: Callable[..., None], gathered: str, kinds: dict[str, Any]) -> Callable[..., None]:
+    """Show Typer the options `kinds` in place of the argument `gathered` of the command that is wrapped."""
+    own = [each for each in inspect.signature(gathering).parameters.values() if each.name != gathered]
     keyword = inspect.Parameter.KEYWORD_ONLY
-    more = [inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in _HINTS.items()]
+    more = [inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in kinds.items()]
     gathering.__signature__ = inspect.Signature(own + more)  # type: ignore[attr-defined]
     gathering.__annotations__ = {each.name: each.annotation for each in own + more}
     return gathering

@@ -9,19 +9,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from facesieve.cli import options
-from facesieve.cli.output import emit
+from facesieve.cli.photos import reads_photos
 
 if TYPE_CHECKING:
     from facesieve.formats import Source
     from facesieve.gallery import Gallery, Matches
 
-Queries = Annotated[Path, Argument(metavar="QUERIES", help="A file of features.")]
+Queries = Annotated[
+    Path, Argument(metavar="QUERIES", help="A file of features, a photo or a folder of photos.")
+]
 _MOST_HITS = 1 << 20  # held at once
 
 
+@reads_photos("face", "sheet", "force")
 @options.reads_files
 def compare(
-    a: Annotated[Path, Argument(metavar="A", help="A file of features.")],
+    a: Annotated[Path, Argument(metavar="A", help="A file of features, or a photo.")],
     b: Annotated[Path, Argument(metavar="B", help="Another.")],
     metric: options.Metric = None,
     s: options.S = None,
@@ -29,6 +32,7 @@ def compare(
     form: options.Format = "table",
     *,
     hints: Any,
+    photos: Any,
 ) -> None:
     """Print the distance between two features.
 
@@ -37,7 +41,7 @@ def compare(
     from facesieve import standard
     from facesieve.cli import inputs
 
-    sources = inputs.read(a, hints), inputs.read(b, hints)
+    sources = [inputs.read(path, hints, photos, face="one", strict=True) for path in (a, b)]
     settings = inputs.settings_for(sources[1], metric=metric, s=s, c=c)
     settings = inputs.settings_for(sources[0]) | settings
     left, right = (source.whole() for source in sources)
@@ -48,9 +52,10 @@ def compare(
     ).tolist()
     names = [side.ids or range(len(side.features)) for side in (left, right)]
     names = [[*each] * len(distances) if len(each) == 1 else each for each in names]
-    emit(("a", "b", "distance"), zip(*names, distances, strict=True), form)
+    photos.emit(("a", "b", "distance"), zip(*names, distances, strict=True), form)
 
 
+@reads_photos("face", "sheet", "force")
 @options.reads_files
 def search(
     gallery: options.Searched,
@@ -68,6 +73,7 @@ def search(
     gallery_labels: options.GalleryLabels = None,
     *,
     hints: Any,
+    photos: Any,
 ) -> None:
     """Find each query's nearest features.
 
@@ -75,16 +81,20 @@ def search(
     """
     from facesieve.cli import inputs
 
-    source, limits = inputs.read(queries, hints), _limits(max_distance, min_similarity, where)
-    with inputs.searchable(gallery, _shared(hints, gallery_labels), engine, xclbin, metric=metric) as found:
+    source, limits = inputs.read(queries, hints, photos), limits_of(max_distance, min_similarity, where)
+    with inputs.searchable(
+        gallery, _shared(hints, gallery_labels), engine, xclbin, photos, metric=metric
+    ) as found:
         answers = _answers(found, source, None if every else k, per_subject=per_subject, **limits)
-        emit(
+        photos.emit(
             ("query", "rank", "id", "subject", "distance"),
             (row for each in answers for row in hits(*each)),
             form,
+            found,
         )
 
 
+@reads_photos("face", "sheet", "force")
 @options.reads_files
 def identify(
     gallery: options.Searched,
@@ -99,6 +109,7 @@ def identify(
     gallery_labels: options.GalleryLabels = None,
     *,
     hints: Any,
+    photos: Any,
 ) -> None:
     """Name each query's subject, or no one.
 
@@ -108,7 +119,7 @@ def identify(
     from facesieve.cli import inputs
 
     options.need_threshold(max_distance, min_similarity)
-    source, limits = inputs.read(queries, hints), _limits(max_distance, min_similarity, where)
+    source, limits = inputs.read(queries, hints, photos), limits_of(max_distance, min_similarity, where)
 
     def rows() -> Iterator[tuple[Any, ...]]:
         for names, features in _batches(found, source, _MOST_HITS):
@@ -116,8 +127,10 @@ def identify(
             for name, match in zip(names, answers, strict=True):
                 yield name, *(match or (None, None, None))
 
-    with inputs.searchable(gallery, _shared(hints, gallery_labels), engine, xclbin, metric=metric) as found:
-        emit(("query", "subject", "id", "distance"), rows(), form)
+    with inputs.searchable(
+        gallery, _shared(hints, gallery_labels), engine, xclbin, photos, metric=metric
+    ) as found:
+        photos.emit(("query", "subject", "id", "distance"), rows(), form, found)
 
 
 def hits(names: Any, matches: Matches) -> Iterator[tuple[Any, ...]]:
@@ -151,7 +164,7 @@ def _batches(gallery: Gallery, source: Source, size: int) -> Iterator[tuple[Any,
         row += len(features)
 
 
-def _limits(
+def limits_of(
     max_distance: float | None, min_similarity: float | None, where: list[str] | None
 ) -> dict[str, Any]:
     from facesieve.formats.chunks import retyped

@@ -37,7 +37,7 @@ def find_photos(path: str | os.PathLike[str], subject: str | None = None) -> lis
         parts = [subject, *parts] if subject else parts
         photos.append(Photo(str(file), "/".join(parts), parts[0] if parts[1:] else None))
     if not photos:
-        raise InputError(f"{root}: it holds no photos")
+        raise InputError(f"{root}: this folder holds no photos")
     if others:
         warnings.warn(
             f"files not named as photos are left out: {len(others)}, such as {others[0]}", stacklevel=2

@@ -31,7 +31,8 @@ class YuNet:
 
     def detect(self, picture: np.ndarray) -> list[Face]:
         size = np.array(picture.shape[1::-1])
-        scale, found = min(1, self.SIDE / size.max()), []
+        scale = min(1, self.SIDE / size.max())
+        found: list[np.ndarray] = []
         while not found or max(picture.shape) > self.LARGEST:
             picture = _scaled(picture, size * scale)
             rows = self._look(picture)

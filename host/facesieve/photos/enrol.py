@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+from facesieve.errors import InputError
+from facesieve.formats import Hints, Source
 from facesieve.formats.chunks import joined
 from facesieve.formats.photo_files import Photo
 from facesieve.gallery import Chunk, Gallery
@@ -14,34 +16,59 @@ from facesieve.standard import Features
 
 Skip = Callable[[Photo, str], None]
 
-_BATCH = 128  # photos; the most that an interruption loses
+_CHUNK = 128  # photos; about the most that an interruption loses
 
 
-def chunks(
-    pipeline: Pipeline, photos: Sequence[Photo], face: Choice, skip: Skip, progress: Callable[[float], None]
-) -> Iterator[Chunk]:
-    """Rows for `photos`, tagged with photo, sha256 and box. `skip` hears of each that gives none, and why."""
+class PhotoSource(Source):
+    """Rows for `photos`, tagged with photo, sha256 and box.
 
-    def each_photo() -> Iterator[Chunk]:
+    `skip` hears of each photo that gives no row, and why; `seen` is shown each that does.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        photos: Sequence[Photo],
+        pipeline: Pipeline,
+        face: Choice,
+        skip: Skip,
+        seen: Callable[[Chunk], None],
+    ) -> None:
+        self._rows = self._each(photos, pipeline, face, skip, seen)
+        super().__init__(path)
+
+    def _read(self, hints: Hints) -> Iterator[Chunk]:
+        if not (rows := list(islice(self._rows, _CHUNK))):
+            raise InputError(f"{self.path}: no photo could be used")
+        while rows:
+            yield joined(rows)
+            rows = list(islice(self._rows, _CHUNK))
+
+    def _each(
+        self,
+        photos: Sequence[Photo],
+        pipeline: Pipeline,
+        face: Choice,
+        skip: Skip,
+        seen: Callable[[Chunk], None],
+    ) -> Iterator[Chunk]:
         scanned = pipeline.scan([photo.path for photo in photos], face)
         for done, (photo, found) in enumerate(zip(photos, scanned, strict=True), 1):
-            progress(done / len(photos))
+            self.done = done / len(photos)
             if found.problem or not _is_text(photo.id):
                 skip(photo, found.problem or "its name is not UTF-8: rename it")
                 continue
             count, path = len(found.boxes), str(Path(photo.path).absolute())
             tags = {"sha256": sha256(path)} | ({"photo": path} if _is_text(path) else {})
-            yield Chunk(
+            rows = Chunk(
                 Features(found.features, model=pipeline.embedder.model),
                 [photo.id] if count == 1 else [f"{photo.id}#{place + 1}" for place in range(count)],
                 # Only one face in a photo can be its folder's subject, and nothing says which.
                 [None if face == "all" else photo.subject] * count,
                 [tags | {"box": " ".join(f"{each:.4f}" for each in box)} for box in found.boxes],
             )
-
-    rows = each_photo()
-    while batch := list(islice(rows, _BATCH)):
-        yield joined(batch)
+            seen(rows)
+            yield rows
 
 
 def still_to_add(gallery: Gallery, photos: Sequence[Photo], skip: Skip) -> list[Photo]:

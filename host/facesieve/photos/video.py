@@ -53,6 +53,8 @@ class Video:
             time = max(time, stamp - start)
             picture = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
             yield Frame(number, time, np.ascontiguousarray(picture))
+        if start is None:
+            raise InputError(f"{self.name}: it holds no frames")
 
     def _decoded(self) -> Iterator[tuple[int, av.VideoFrame]]:
         number = 0

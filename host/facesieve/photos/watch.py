@@ -51,7 +51,7 @@ class _Person:
 
 
 class Watch:
-    """Iterate once, for a `Step` a frame. `faces`, `tracks` and `embedded` count the work so far."""
+    """Iterate once, for a `Step` a frame. `frames`, `faces`, `tracks` and `embedded` count the work."""
 
     def __init__(
         self,
@@ -72,8 +72,9 @@ class Watch:
             np.random.default_rng(0).integers(0, 256, (*pipeline.embedder.crop.size[::-1], 3), "u1")
         )
         self.video = Video(source)
-        self.faces = self.tracks = self.embedded = 0
+        self.frames = self.faces = self.tracks = self.embedded = 0
         self._people: dict[Track, _Person] = {}
+        self._last: Frame
         self._follower = Follower()
         self._pool = ThreadPoolExecutor(1, "facesieve-recognise")
 
@@ -85,13 +86,13 @@ class Watch:
             for frame, faces in map(detect, self.video) if self.video.live else ahead(detect, self.video):
                 yield self._step(frame, faces)
 
-    def finish(self, frame: Frame) -> list[Event]:
-        """The events that end the open tracks, after the last `frame`."""
-        return [event for track in list(self._people) for event in self._leave(track, frame)]
+    def finish(self) -> list[Event]:
+        """The events that end the tracks still open after the last step."""
+        return [event for track in list(self._people) for event in self._leave(track, self._last)]
 
     def _step(self, frame: Frame, faces: list[Face]) -> Step:
         seen, ended = self._follower.step(frame, faces)
-        self.faces += len(faces)
+        self.frames, self.faces, self._last = self.frames + 1, self.faces + len(faces), frame
         events = [event for track in ended if track in self._people for event in self._leave(track, frame)]
         for track, person in self._people.items():
             if person.pending and (

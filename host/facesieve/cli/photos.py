@@ -1,0 +1,214 @@
+"""Photos as any command's input, and the `embed` command."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from facesieve.cli import options
+from facesieve.cli.output import emit, note
+from facesieve.errors import FacesieveError, InputError
+
+if TYPE_CHECKING:
+    from facesieve.formats import Source
+    from facesieve.formats.photo_files import Photo
+    from facesieve.gallery import Chunk, Gallery
+    from facesieve.photos import Pipeline
+
+_OPTIONS = {
+    "model": Annotated[
+        str | None,
+        Option(help="For photos, a model folder; by default $FACESIEVE_MODEL or sface."),
+    ],
+    "detector": Annotated[
+        str | None, Option(metavar="FOLDER", help="For photos: a model folder, yunet or none.")
+    ],
+    "provider": Annotated[
+        list[str] | None, Option(help="For photos: where networks run, such as cuda. Repeatable.")
+    ],
+    "face": Annotated[
+        Literal["one", "largest", "central", "all"] | None,
+        Option(help="Which faces of a photo count. By default all of a query's, and otherwise the only one."),
+    ],
+    "sheet": Annotated[
+        Path | None, Option(help="Draw the first 50 queries and their matches in a .png or .jpg.")
+    ],
+    "force": Annotated[bool | None, Option("--force", help="Replace the sheet if it exists.")],
+}
+_SHEET_ROWS, _SHEET_MATCHES = 50, 10
+
+
+def reads_photos(*more: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the options about models, and `more`, gathered into its keyword argument `photos`."""
+    names = ("model", "detector", "provider", *more)
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def gathering(**arguments: Any) -> None:
+            photos = Photos(arguments.get("gallery"), **{name: arguments.pop(name) for name in names})
+            command(**arguments, photos=photos)
+            if photos.skipped:
+                raise FacesieveError(
+                    f"{photos.skipped:,} of the photos could not be used; each is named above"
+                )
+
+        return options.with_options(gathering, "photos", {name: _OPTIONS[name] for name in names})
+
+    return decorate
+
+
+def are_photos(*paths: Path) -> bool:
+    from facesieve.formats.photo_files import PHOTO_ENDINGS
+    from facesieve.gallery import Gallery
+
+    found = {
+        not Gallery.exists(path) if path.is_dir() else path.suffix.lower() in PHOTO_ENDINGS for path in paths
+    }
+    if len(found) > 1:
+        raise InputError("photos and files of features must be added by separate commands")
+    return found.pop()
+
+
+@dataclass
+class Photos:
+    """One command's models, and what became of its photos."""
+
+    gallery: Path | None
+    model: str | None
+    detector: str | None
+    provider: list[str] | None
+    face: Any = None
+    sheet: Path | None = None
+    force: bool | None = None
+    skipped: int = 0
+    _tags: dict[str, Any] = field(default_factory=dict)  # of the faces that the sheet may show, by name
+
+    @cached_property
+    def pipeline(self) -> Pipeline:
+        from facesieve.gallery import Gallery
+        from facesieve.photos import Pipeline
+
+        model, wanted = self.model or os.environ.get("FACESIEVE_MODEL"), None
+        if self.gallery and Gallery.exists(self.gallery):
+            with Gallery.open(self.gallery, readonly=True, engine="cpu") as gallery:
+                wanted = gallery.model
+        if wanted and not model and not wanted.startswith("sface@"):
+            raise InputError(
+                f"the gallery's features come from {wanted}: name that model's folder with --model"
+            )
+        pipeline = Pipeline.load(model, self.detector, self.provider or ())
+        if wanted not in (None, pipeline.embedder.model):
+            raise InputError(f"the gallery's features come from {wanted}, not {pipeline.embedder.model}")
+        return pipeline
+
+    def queries(self, path: Path, face: str = "all", strict: bool = False) -> Source:
+        """Photos named by their paths. If `strict`, one that cannot be used is an error, as a lone one is."""
+        from facesieve.formats.photo_files import find_photos
+
+        found = [photo._replace(id=photo.path) for photo in find_photos(path)]
+        return self._source(path, found, self.face or face, strict or not path.is_dir(), bool(self.sheet))
+
+    def rows(self, paths: Sequence[Path], subject: str | None = None, resume: bool = False) -> Source | None:
+        """Photos named as a gallery's rows, less those that it holds if `resume`; None if none is left."""
+        from facesieve.formats.photo_files import find_photos
+        from facesieve.gallery import Gallery
+
+        if subject and self.face == "all":
+            raise InputError("--face all takes everyone in a photo, so it cannot go with --subject")
+        found = [photo for path in paths for photo in find_photos(path, subject)]
+        ((name, times),) = Counter(photo.id for photo in found).most_common(1)
+        if times > 1:
+            twins = [photo.path for photo in found if photo.id == name]
+            raise InputError(f"{twins[0]} and {twins[1]} would share the id {name}")
+        lone = len(paths) == 1 and not paths[0].is_dir()
+        if resume and self.gallery and Gallery.exists(self.gallery) and self.pipeline:  # the right model
+            from facesieve.photos.enrol import still_to_add
+
+            with Gallery.open(self.gallery, readonly=True, engine="cpu") as held:
+                count, found = len(found), still_to_add(held, found, _refuse if lone else self._skip)
+            if count := count - len(found) - self.skipped:
+                note(f"The gallery already holds {count:,} of these photos.")
+        return self._source(paths[0], found, self.face or "one", lone) if found else None
+
+    def emit(
+        self, columns: Sequence[str], rows: Iterable[Any], form: str, gallery: Gallery | None = None
+    ) -> None:
+        """Print results, whose first column names a query, and draw them if a sheet was asked for."""
+        if self.sheet is None:
+            return emit(columns, rows, form)
+        from facesieve.formats.files import new_files
+        from facesieve.photos.drawing import Tile, sheet
+
+        if (kind := {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}.get(self.sheet.suffix.lower())) is None:
+            raise InputError(f"{self.sheet}: a sheet's name must end in .png or .jpg")
+        drawn: dict[Any, list[Tile]] = defaultdict(list)
+
+        def noting() -> Iterator[Any]:
+            for row in rows:
+                yield row
+                hit = dict(zip(columns, row, strict=True))
+                name, room = hit.get("id", hit.get("b")), row[0] in drawn or len(drawn) < _SHEET_ROWS
+                if room and len(drawn[row[0]]) < _SHEET_MATCHES and name is not None:
+                    tags = self._tags.get(name, {}) if gallery is None else gallery.lookup([name]).tags[0]
+                    lines = [hit.get("subject"), name, f"distance {hit['distance']:.3f}"]
+                    drawn[row[0]].append(Tile(tags, [str(line) for line in lines if line is not None]))
+
+        with new_files([self.sheet], bool(self.force)) as (file,):
+            emit(columns, noting(), form)
+            names = [
+                *(drawn if gallery is None else self._tags | drawn)
+            ]  # with the queries that found nothing
+            if not names:
+                raise InputError("there is nothing to draw")
+            page = [
+                [Tile(self._tags.get(name, {}), [str(name)]), *drawn[name]] for name in names[:_SHEET_ROWS]
+            ]
+            sheet(page).save(file, kind)
+        return None
+
+    def _source(self, path: Path, found: list[Photo], face: Any, strict: bool, drawn: bool = False) -> Source:
+        from facesieve.photos.enrol import PhotoSource
+
+        def seen(rows: Any) -> None:
+            if drawn:
+                self._tags.update(zip(rows.ids, rows.tags, strict=True))
+
+        return PhotoSource(path, found, self.pipeline, face, _refuse if strict else self._skip, seen)
+
+    def _skip(self, photo: Photo, why: str) -> None:
+        self.skipped += 1
+        note(f"skipped {photo.path}: {why}")
+
+
+def _refuse(photo: Photo, why: str) -> None:
+    raise InputError(f"{photo.path}: {why}")
+
+
+@reads_photos("face")
+def embed(
+    paths: Annotated[
+        list[Path], Argument(metavar="PHOTOS...", help="Photos, or folders with a folder per subject.")
+    ],
+    output: Annotated[
+        Path, Option("--output", "-o", help="Its ending names the format, such as .npz or .csv.")
+    ],
+    subject: Annotated[str | None, Option(help="The subject of every photo.")] = None,
+    force: options.Force = False,
+    *,
+    photos: Any,
+) -> None:
+    """Write the features of photos to a file."""
+    from facesieve import formats
+    from facesieve.cli import inputs
+
+    def chunks() -> Iterator[Chunk]:  # lazily, so that a bad output is refused before the work
+        yield from inputs.tracked(photos.rows(paths, subject), "Embedding")
+
+    note(f"Wrote the features of {formats.write(output, chunks(), force):,} faces to {output}.")

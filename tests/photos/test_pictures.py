@@ -1,0 +1,118 @@
+import shutil
+import unicodedata
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from facesieve import InputError, compare
+from facesieve.formats.photo_files import find_photos
+from facesieve.photos import read_picture
+
+TURNS = {3: Image.ROTATE_180, 6: Image.ROTATE_90, 8: Image.ROTATE_270, 5: Image.TRANSPOSE}
+
+
+def turned(orientation):
+    def save(image, path):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        image.transpose(TURNS[orientation]).save(path, exif=exif.tobytes(), quality=95)
+
+    return save
+
+
+def deep(shift):
+    return lambda image, path: Image.fromarray(np.asarray(image.convert("L")).astype("u2") << shift).save(
+        path
+    )
+
+
+def in_mode(mode):
+    return lambda image, path: image.convert(mode).save(path, quality=95)
+
+
+SAVED = {
+    **{f"turned{each}.jpg": turned(each) for each in TURNS},
+    **{f"turned.{each}": turned(6) for each in ("heic", "webp", "png", "tif", "avif")},
+    **{f"grey16.{each}": deep(8) for each in ("png", "tif", "pgm")},
+    "grey12.png": deep(4),
+    "colour16.png": lambda image, path: cv2.imwrite(
+        str(path), np.asarray(image)[..., ::-1].astype("u2") * 257
+    ),
+    "grey.jpg": in_mode("L"),
+    "grey-alpha.png": in_mode("LA"),
+    "cmyk.jpg": in_mode("CMYK"),
+    "cmyk.tif": in_mode("CMYK"),
+    "alpha.png": in_mode("RGBA"),
+    "palette.gif": in_mode("P"),
+    "写真 ①.BMP": in_mode("RGB"),
+    "really-png.jpg": lambda image, path: image.save(path, "PNG"),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_photo_reads_the_same_however_it_was_saved(name, lfw, tmp_path):
+    image = Image.open(lfw[0] / "1.jpg").crop((0, 0, 250, 220))
+    SAVED[name](image, tmp_path / name)
+    wanted = np.asarray(image.convert("L").convert("RGB") if name.startswith("grey") else image)
+    picture = read_picture(tmp_path / name)
+    assert picture.dtype == np.uint8
+    assert np.abs(picture.astype(int) - wanted).mean() < (16 if "palette" in name else 3)
+
+
+def test_what_is_transparent_stays_hidden(lfw, tmp_path):
+    image = Image.open(lfw[0] / "1.jpg")
+    image.putalpha(0)
+    image.save(tmp_path / "hidden.png")
+    assert read_picture(tmp_path / "hidden.png").min() == 255
+
+
+def test_fifty_megapixels_and_a_tight_crop_give_the_same_face(pipeline, lfw, tmp_path):
+    image = Image.open(lfw[0] / "1.jpg")
+    turned(6)(image.resize((7100, 7100), Image.NEAREST), tmp_path / "huge.jpg")
+    (face,) = pipeline.faces(np.asarray(image))
+    image.crop(face.box.tolist()).save(tmp_path / "tight.png")
+    assert max(read_picture(tmp_path / "huge.jpg").shape) < 4000
+    features = pipeline.features([lfw[0] / "1.jpg", tmp_path / "huge.jpg", tmp_path / "tight.png"])
+    assert compare(features[0], features[1]) < 0.1
+    assert compare(features[0], features[2]) < 0.25
+
+
+@pytest.mark.parametrize("ending", ["jpg", "png", "webp", "heic", "tif", "gif", "ppm"])
+def test_a_file_cut_short_is_refused(ending, lfw, tmp_path):
+    path = tmp_path / f"photo.{ending}"
+    Image.open(lfw[0] / "1.jpg").save(path)
+    whole = path.read_bytes()
+    for length in (0, 20, len(whole) // 2):
+        path.write_bytes(whole[:length])
+        with pytest.raises(InputError, match="damaged"):
+            read_picture(path)
+
+
+def test_too_many_pixels_are_refused_from_the_header(tmp_path):
+    (tmp_path / "vast.pgm").write_bytes(b"P5 60000 60000 255 ")
+    with pytest.raises(InputError, match="megapixels"):
+        read_picture(tmp_path / "vast.pgm")
+
+
+def test_folders_name_the_subjects(tmp_path):
+    decomposed = unicodedata.normalize("NFD", "Zoë")
+    for name in (
+        "loose.JPG",
+        f"{decomposed}/2020/a.heic",
+        "Ana/._a.jpg",
+        "Ana/a.jpg",
+        "Ana/notes.txt",
+        ".cache/b.jpg",
+    ):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "Ana" / "up").symlink_to(tmp_path)
+    with pytest.warns(UserWarning, match=r"1, such as .*notes\.txt"):
+        found = [photo[1:] for photo in find_photos(tmp_path)]
+    assert found == [("Ana/a.jpg", "Ana"), ("Zoë/2020/a.heic", "Zoë"), ("loose.JPG", None)]
+    assert find_photos(tmp_path / "loose.JPG", "Bo")[0][1:] == ("Bo/loose.JPG", "Bo")
+    shutil.rmtree(tmp_path / decomposed / "2020")
+    with pytest.raises(InputError, match="holds no photos"):
+        find_photos(tmp_path / decomposed)
