@@ -19,7 +19,7 @@ ORL = np.load(DATA)
 
 @pytest.fixture
 def call(tmp_path, monkeypatch, capsys):
-    """Runs a command line in a folder that holds orl.npy with its labels, and q.npy with its rows 1 and 25."""
+    """Runs a command line in a folder that holds orl.npy, its labels, and its rows 1 and 25 in q.npy."""
     monkeypatch.chdir(tmp_path)
     Path("orl.npy").symlink_to(DATA)
     Path("orl.csv").symlink_to(DATA.with_suffix(".csv"))

@@ -55,7 +55,7 @@ def test_a_terminal_gets_a_bar_and_the_results_stay_clean(tmp_path):
     with subprocess.Popen(line, env=environment, stdout=subprocess.PIPE, stderr=theirs) as process:
         os.close(theirs)
         shown = b""
-        with suppress(OSError), open(ours, "rb", 0) as terminal:  # Linux ends a terminal with an error
+        with suppress(OSError), os.fdopen(ours, "rb", 0) as terminal:  # Linux ends a terminal with an error
             while more := terminal.read(4096):
                 shown += more
         assert process.stdout.read().decode() == "a,b,distance\n李,b,0.0\n"

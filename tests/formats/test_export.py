@@ -128,6 +128,9 @@ def test_a_name_taken_during_an_export_is_not_overwritten(tmp_path):
     assert (tmp_path / "a.csv").read_text() == "precious"
 
 
-def test_npz_refuses_an_id_that_numpy_would_change(tmp_path):
+def test_a_nul_in_an_id_is_kept_or_refused(tmp_path):
+    for name in ("a.jsonl", "a.parquet"):
+        formats.write(tmp_path / name, [Chunk(fs.Features(np.ones((1, 2))), ["a\0"], None, [{"\0k": "\0v"}])])
+        assert fs.read_features(tmp_path / name)[1::2] == (["a\0"], [{"\0k": "\0v"}])
     with pytest.raises(fs.InputError, match="NUL"):
         formats.write(tmp_path / "a.npz", [Chunk(fs.Features(np.ones((1, 2))), ["a\0"])])

@@ -4,6 +4,7 @@
 and numpy, Numba and the rest inside their functions.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -93,9 +94,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    signal.signal(
-        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
-    )  # so that partial files are deleted
+    gc.set_threshold(100_000)  # importing Numba makes many objects, and little garbage
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # deletes partial files
     if not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -104,4 +104,5 @@ def main() -> None:
         sys.stdout.flush()
     except OSError:  # or Python would complain of the same closed pipe as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    gc.freeze()  # spares a last walk over all of them
     sys.exit(status)

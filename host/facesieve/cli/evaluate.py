@@ -60,7 +60,8 @@ def evaluate(
         first = results[given.dtype.name]
         note(
             f"{len(given):,} features of {first.subjects:,} subjects, by {found.metric} distance: "
-            f"{first.probes:,} probes, {len(first.genuine):,} genuine and {len(first.impostor):,} impostor pairs."
+            f"{first.probes:,} probes, {len(first.genuine):,} genuine pairs "
+            f"and {len(first.impostor):,} impostor pairs."
         )
         columns = [first, *map(results.get, _NARROWER)]
         emit(

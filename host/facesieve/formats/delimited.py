@@ -7,16 +7,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
-import orjson
+import numpy as np
 
 from facesieve.errors import InputError
 from facesieve.formats.cells import csv_line, unmarked
 from facesieve.formats.columns import Columns, Hints, Layout, Stream, chunk_rows, find_layout, no_features
 from facesieve.formats.files import blamed
 from facesieve.formats.lines import Lines
-from facesieve.formats.numbers import Values, number, number_list, number_rows
+from facesieve.formats.numbers import Values, number, number_list, number_rows, quick_json
 from facesieve.standard.features import STANDARD_DIMS
 
 _DELIMITERS = "\t;,| "  # a decimal comma makes any row look comma-separated, so the semicolon goes first
@@ -58,7 +58,9 @@ def only_labels(path: Path, hints: Hints) -> bool:
 
 def _gathered(lines: Iterable[str], table: Table) -> Iterator[Columns]:
     roles, dimensions = table.layout
-    labels = {role: place for role, place in roles.items() if role != "feature"}
+    # Those after the values count from the end, since a row may come without its values' cells.
+    end = dimensions[-1] if dimensions else len(table.names)
+    labels = {role: n - len(table.names) if n > end else n for role, n in roles.items() if role != "feature"}
     # Exports keep their text exactly. In other files, spaces around a cell are an accident.
     clean = unmarked if "facesieve" in roles else str.strip
     values = Values(len(dimensions)) if dimensions else None
@@ -71,7 +73,7 @@ def _gathered(lines: Iterable[str], table: Table) -> Iterator[Columns]:
 
     for cells, numbers in _rows(iter(lines), table):
         if numbers is None and table.layout.has_features:
-            numbers = [number(cells[n]) for n in dimensions] or number_list(cells[roles["feature"]])
+            numbers = [cells[n] for n in dimensions] or number_list(cells[roles["feature"]])
         if numbers is not None:
             values = values or Values(len(numbers))
             values.add(numbers)
@@ -82,36 +84,28 @@ def _gathered(lines: Iterable[str], table: Table) -> Iterator[Columns]:
         yield take()
 
 
-def _rows(lines: Iterator[str], table: Table) -> Iterator[tuple[list[str], list[float] | None]]:
+def _rows(lines: Iterator[str], table: Table) -> Iterator[tuple[list[str], Any]]:
     """Each row's cells. A plain row's values come parsed instead, which saves making a string of each."""
     delimiter, names, (_, dimensions), _ = table
     first, last = (dimensions[0], dimensions[-1]) if dimensions else (0, 0)
-    together, unread = dimensions == list(range(first, last + 1)), [""] * len(dimensions)
-    header = delimiter.join(names)
+    together, header = dimensions == list(range(first, last + 1)), delimiter.join(names)
+    named = _filled(names)
     for line in lines:
         if together and '"' not in line and (text := line.rstrip("\r\n")) != header:
             *before, body = text.split(delimiter, first)
             body, *after = body.rsplit(delimiter, len(names) - last - 1)
             if delimiter != ",":
                 body = body.replace(",", ".").replace(delimiter, ",")
-            cells, numbers = before + unread + after, _plain_numbers(body)
-            if len(numbers) == len(dimensions) and len(cells) == len(names):
+            cells, numbers = before + after, quick_json(f"[{body}]")
+            if isinstance(numbers, np.ndarray) and len(dimensions) == len(numbers) == len(names) - len(cells):
                 yield cells, numbers
                 continue
         cells = _split(chain([line], lines), delimiter, strict=True)
         if not any(map(str.strip, cells)) or [cells[0].lstrip(_MARK), *cells[1:]] == names:  # joined files
             continue
-        if len(cells) != len(names) and not _filled(names) <= len(cells) >= _filled(cells) <= len(names):
+        if len(cells) < named or _filled(cells) > len(names):
             raise InputError(f"there are {len(cells)} cells, but the table has {len(names)} columns")
-        yield cells, None
-
-
-def _plain_numbers(text: str) -> list[float]:
-    """The numbers in `text` if JSON would write them so, or else none."""
-    if "u" not in text and "l" not in text:  # true, false and null
-        with suppress(orjson.JSONDecodeError):
-            return orjson.loads(f"[{text}]")
-    return []
+        yield [*cells, *[""] * (len(names) - len(cells))][: len(names)], None
 
 
 def _split(lines: Iterable[str], delimiter: str, strict: bool = False) -> list[str]:

@@ -5,17 +5,18 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import orjson
 
 from facesieve.errors import InputError
 from facesieve.formats.columns import Columns, Hints, Stream, chunk_rows, find_layout
 from facesieve.formats.lines import Lines
-from facesieve.formats.numbers import Values, number_list, number_rows
+from facesieve.formats.numbers import Values, number_list, number_rows, quick_json
 
 
 def read(path: Path, hints: Hints, labels: bool = False) -> Stream:
     with Lines(path, hints.encoding) as lines, lines.blamed():
-        for columns in _gathered((_parse(line) for line in lines if not line.isspace()), hints, labels):
+        for columns in _gathered((_record(line) for line in lines if not line.isspace()), hints, labels):
             yield columns, lines.done
 
 
@@ -32,6 +33,11 @@ def read_whole(path: Path, hints: Hints, labels: bool = False) -> Stream:
         with lines.blamed(unit="row"):
             for columns in _gathered(counted(), hints, labels):
                 yield columns, (lines.number + 1) / len(records)
+
+
+def _record(line: str) -> Any:
+    found = quick_json(line)
+    return _parse(line) if found is None else found
 
 
 def _parse(text: str, advice: str = "") -> Any:
@@ -63,6 +69,8 @@ def _gathered(records: Iterable[Any], hints: Hints, labels: bool) -> Iterator[Co
             numbers = [record[key] for key in dimensions] or number_list(row.pop("feature", record))
             values = values or Values(len(numbers))
             values.add(numbers)
+        if any(isinstance(cell, np.ndarray) for cell in row.values()):
+            raise InputError("only the feature can be a list of numbers")
         kept.append(row)
         if values.full if values else len(kept) == chunk_rows(1):
             yield take()

@@ -1,12 +1,13 @@
-"""Features as text, in and out. orjson converts numbers several times faster than numpy or `float`."""
+"""Features as text. simdjson reads numbers, and orjson writes them, several times faster than numpy does."""
 
 import re
-import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import orjson
+import simdjson
 
 from facesieve.errors import InputError
 from facesieve.formats.columns import chunk_rows
@@ -23,23 +24,16 @@ class Values:
     def __init__(self, dim: int) -> None:
         padded_dim(dim)
         self.dim, self.count = dim, 0
-        self._pack = struct.Struct(f"{dim}d").pack_into  # also checks the count and the types
-        self._array: Any = np.empty((chunk_rows(dim), dim))
+        self._array = np.empty((chunk_rows(dim), dim))
 
     @property
     def full(self) -> bool:
         return self.count == len(self._array)
 
     def add(self, numbers: Any) -> None:
-        try:
-            self._pack(self._array, self.count * self.dim * 8, *numbers)
-        except struct.error:
-            if len(numbers) != self.dim:
-                raise InputError(
-                    f"the feature has {len(numbers)} values, but the first has {self.dim}"
-                ) from None
-            bad = next(each for each in numbers if not isinstance(each, int | float))
-            raise InputError(f"{bad!r:.40} is not a number") from None
+        if len(numbers) != self.dim:
+            raise InputError(f"the feature has {len(numbers)} values, but the first has {self.dim}")
+        self._array[self.count] = numbers if isinstance(numbers, np.ndarray) else list(map(number, numbers))
         self.count += 1
 
     def take(self) -> np.ndarray:
@@ -54,18 +48,36 @@ def number(cell: Any) -> float:
     except (TypeError, ValueError):
         if cell in ("...", "…"):
             raise InputError("'...' stands where values were left out when the feature was printed") from None
-        raise InputError(f"{cell!r:.40} is not a number" if cell else "a number is missing") from None
+        raise InputError(f"{cell!r:.40} is not a number" if cell != "" else "a number is missing") from None
 
 
-def number_list(cell: Any) -> list[Any]:
+def quick_json(text: str) -> Any:
+    """A JSON list of numbers as an array, or an object as a dict with such arrays. Otherwise None."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, simdjson.Array):
+            array = np.frombuffer(value.as_buffer(of_type="d"))  # flattens nested lists
+            return array if 0 < len(array) == len(value) else value.as_list()
+        return value.as_dict() if isinstance(value, simdjson.Object) else value
+
+    with suppress(ValueError, TypeError, RuntimeError, KeyError):
+        found: Any = simdjson.Parser().parse(text)
+        return (
+            {key: plain(found[key]) for key in found} if isinstance(found, simdjson.Object) else plain(found)
+        )
+    return None
+
+
+def number_list(cell: Any) -> Any:
     """A feature in one cell: a list, or one as JSON, Python, numpy or PostgreSQL prints it."""
     if isinstance(cell, str):
-        try:
-            cell = orjson.loads(cell if cell.startswith("[") else f"[{cell}]")
-        except orjson.JSONDecodeError:
-            text = _WRAPPING.sub("", cell).strip()
+        text, cell = cell, quick_json(cell if cell.startswith("[") else f"[{cell}]")
+        if cell is None:
+            text = _WRAPPING.sub("", text).strip()
             parts = text.split(";") if ";" in text else text.split(",") if "," in text else text.split()
-            cell = [number(part.strip()) for part in parts]
+            cell = [part.strip() for part in parts]
+    if isinstance(cell, np.ndarray):
+        return cell
     if not isinstance(cell, list) or not cell:
         raise InputError("the feature is missing, or is not a list of numbers")
     return cell[0] if len(cell) == 1 and isinstance(cell[0], list) else cell  # a model's batch of one
