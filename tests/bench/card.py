@@ -26,6 +26,13 @@ class Replaying(GoldenDevice):
     def __init__(self, build):
         super().__init__(build)
         self.answers = {}
+        self.poisoning = 0.0  # seconds spent making the simulated HBM, which a card has already
+
+    def allocate(self, bank, size):
+        began = time.perf_counter()
+        buffer = super().allocate(bank, size)
+        self.poisoning += time.perf_counter() - began
+        return buffer
 
     def execute(self, job, banks, results):
         words, question = results.view(np.uint64), job[8 : 4 + 4 * int(job.view(np.uint32)[0])].tobytes()
@@ -60,10 +67,10 @@ def measure(name, rows, queries):
 
     build = build_named(name)
     uploads = []
-    for _ in range(3):  # the first pays for fresh pages, the simulated HBM's among them
-        with CardEngine.on([GoldenDevice(build)]) as engine:
+    for _ in range(3):  # the first pays for the host's fresh pages
+        with CardEngine.on([Replaying(build)]) as engine:
             engine.load(Rows(rows.space, rows.segments, [1]))  # compiles what an upload needs
-            uploads.append(f"{seconds(lambda: engine.load(rows)):.2f}")
+            uploads.append(f"{seconds(lambda: engine.load(rows)) - engine.devices[0].poisoning:.2f}")
     print(f"  uploads               {', '.join(uploads)} s")
 
     with CardEngine.on([Replaying(build)]) as engine:

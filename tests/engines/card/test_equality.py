@@ -8,9 +8,8 @@ from facesieve import CardEngine, Features
 from facesieve.standard import METRICS
 from sim.csim.simulator import SimulatedDevice
 from tests.bench.data import draw
+from tests.cases import TYPES
 from tests.engines.card.helpers import noise, rows_of, same_as_cpu
-
-TYPES = ["float64", "float32", "float16", "int8"]
 
 
 @pytest.fixture(params=["u280-int8", "u280-fp16"])

@@ -73,7 +73,7 @@ def test_the_next_pass_is_queued_before_the_last_is_read_and_a_mask_is_sent_once
 
 @pytest.mark.parametrize("cards", [1, 2])
 def test_rows_spread_evenly_and_only_changes_are_sent(cards):
-    first, second = segment(VALUES[:1000]), segment(VALUES[1000:1200], capacity=500)
+    first, second = segment(VALUES[:1000]), segment(VALUES[1000:1110], capacity=500)
     with golden_engine(cards) as engine:
         tile = Shape(engine.build, 128).tile_bytes
         engine.load(snapshot(first, second, count=1))
@@ -84,11 +84,11 @@ def test_rows_spread_evenly_and_only_changes_are_sent(cards):
         engine.load(rows := snapshot(first, second))
         sent = events(engine)
         assert {what for what, _, _ in sent} == {"to_device"}
-        assert sum(size for _, _, size in sent) <= (198 // 4 + 2 * len(sent)) * tile
+        assert sum(size for _, _, size in sent) <= (108 // 4 + 2 * len(sent)) * tile
 
         engine.forget(rows, np.array([1100]))
         assert [size for _, _, size in events(engine)] == [tile]
-        same_as_cpu(engine, rows, VALUES[1099:1101], mask=np.arange(1200) != 1100)
+        same_as_cpu(engine, rows, VALUES[1099:1101], mask=np.arange(1110) != 1100)
         events(engine)
         same_as_cpu(engine, snapshot(first), VALUES[1099:1101], 1)  # an older snapshot needs no upload
         assert all(bank >= engine.build.job_bank for what, bank, _ in events(engine) if what != "start")

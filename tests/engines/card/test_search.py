@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 from facesieve import CardEngine, EngineError, Features, InputError
+from facesieve.golden.search import distances
 from facesieve.sieve import Rows
 from facesieve.standard import METRICS, Space
 from sim.csim.simulator import BUILDS, SimulatedDevice
+from tests import cases
 from tests.engines.card.helpers import golden_engine, noise, rows_of, same_as_cpu
 
 
@@ -21,41 +23,42 @@ def test_real_faces_give_the_cpu_engines_top_10(name):
     assert hits.stats.refined < 12 * len(hits.counts)
 
 
-def hard_cases():
-    base = noise(1100, 100)
-    spike = base.copy()
-    spike[:, 7] *= 1e4
-    random = np.random.default_rng(0)
-    extreme = random.choice(np.int8([-128, 127, 0]), base.shape)
-    halves = random.integers(0, 0x7C00, base.shape).astype(np.uint16) >> random.integers(
-        0, 14, (1100, 1), np.uint16
-    )
+def check_every_bound(values, features, queries):
+    """A search for every row refines them all, and a key below its row's closeness is a fault."""
+    with golden_engine(values=values, depth=600, queries=4) as engine:
+        for metric in METRICS:
+            rows, table = rows_of(features, metric=metric), distances(features, queries, metric)
+            for k in (5, None):
+                hits = engine.search(rows, queries, k, np.inf, None, None)
+                cases.assert_exact(hits, table, k)
+            assert hits.stats.refined == table.size
+
+
+@pytest.mark.parametrize("values", ["int8", "float16"])
+@pytest.mark.parametrize("shape", cases.SHAPES)
+def test_the_bound_holds_on_every_row_of_hard_galleries(shape, values):
+    for seed, dtype in enumerate(cases.TYPES):
+        check_every_bound(values, *cases.make(shape, dtype, 1100 if seed % 3 else 300, 70, seed=seed))
+
+
+def format_corners():
+    base, random = noise(1100, 70), np.random.default_rng(0)
+    bits = random.integers(1, 0x7C00, base.shape) >> random.integers(0, 12, (1100, 1))
+    extremes = random.choice(np.int8([-128, 127, 0]), base.shape)
     return {
-        "one huge component": Features(spike),
-        "norms from 1e-20 to 1e20": Features(base * 10 ** random.uniform(-20, 20, (1100, 1))),
-        "norms from 1e-70 to 1e70": Features(base * 10 ** random.uniform(-70, 70, (1100, 1))),
-        "all tiny": Features((base * 1e-12).astype("f4")),
-        "all huge": Features((base * 1e12).astype("f4")),
-        "a common offset": Features((base + 1e4).astype("f4")),
-        "int8 with a common offset": Features(extreme, 0.01, 1e4),
-        "int8 extremes": Features(extreme, 10 ** random.uniform(-6, 6, 1100), random.normal(0, 100, 1100)),
-        "float16 subnormals and extremes": Features(np.copysign(halves.view(np.float16), base.astype("f2"))),
+        "beyond float32": Features(base * 10 ** random.uniform(-70, 70, (1100, 1))),
+        "subnormal squares": Features(base * 10 ** random.uniform(-21, -17, (1100, 1))),
+        "int8 with wild scalars": Features(extremes, 10 ** random.uniform(-6, 6, 1100), 100 * base[:, 0]),
+        "float16 of every size": Features(np.copysign(bits.astype("u2").view("f2"), base.astype("f2"))),
         "float16 with scalars": Features(base.astype("f2"), random.uniform(0.1, 9, 1100), -3),
-        "worst to best": Features(base[np.argsort(base @ base[0])]),
     }
 
 
 @pytest.mark.parametrize("values", ["int8", "float16"])
-@pytest.mark.parametrize(("case", "features"), hard_cases().items(), ids=hard_cases())
-def test_the_bound_holds_on_every_row(case, features, values):
-    """A search for every row refines them all, and a key below its row's closeness is a fault."""
+@pytest.mark.parametrize("features", format_corners().values(), ids=format_corners())
+def test_the_bound_holds_at_the_corners_of_the_formats(features, values):
     restored = features[::220].restore()
-    queries = np.vstack([restored, -restored[:2], restored[:2] * (1 + noise(2, 100) / 100), noise(1, 100)])
-    with golden_engine(values=values, depth=600, queries=10) as engine:
-        for metric in METRICS:
-            rows = rows_of(features, metric=metric)
-            assert same_as_cpu(engine, rows, queries, None).stats.refined == len(rows) * len(queries)
-            same_as_cpu(engine, rows, queries, 5)
+    check_every_bound(values, features, Features(np.vstack([restored, -restored[:2], noise(1, 70)])))
 
 
 @pytest.mark.parametrize("values", ["int8", "float16"])
