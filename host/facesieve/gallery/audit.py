@@ -8,6 +8,7 @@ import numpy as np
 from facesieve.errors import StorageError
 from facesieve.gallery import catalogue
 from facesieve.gallery.catalogue import FIELDS, ROW_MASK
+from facesieve.gallery.draft import ROW
 from facesieve.gallery.snapshot import Snapshot
 from facesieve.gallery.store import CATALOGUE, UNFINISHED
 
@@ -18,13 +19,14 @@ def audit(snapshot: Snapshot, progress: Callable[[int, int], object]) -> list[st
     """One line for each damaged file."""
     store, state = snapshot.store, snapshot.state
     try:
-        with store.errors():
-            short = [name for name, size in snapshot.sizes().items() if _size(snapshot, name) < size]
+        short = [name for name, size in snapshot.sizes().items() if store.size(name) < size]
         if short:  # reading on would end the process
             return [f"{name}: the file is cut short" for name in short]
         with store.database() as database:
             catalogue.read_state(database, store.path)
-            erasing = catalogue.read_patch(database, store.path)[:, 0]  # a killed writer may have left these
+            erasing = catalogue.read_patch(database, store.path)[
+                :, ROW
+            ]  # a killed writer may have left these
             (verdict,) = database.execute("PRAGMA integrity_check(1)").fetchone()
         if verdict != "ok":
             return [f"{CATALOGUE}: {' '.join(verdict.split())}"]
@@ -47,10 +49,6 @@ def audit(snapshot: Snapshot, progress: Callable[[int, int], object]) -> list[st
         progress(min(state.rows, start + snapshot.piece()), state.rows)
     unnamed = set(damaged.get(snapshot.name("*"), []))
     return [f"{file}: {_describe(snapshot, rows, unnamed)}" for file, rows in damaged.items() if rows]
-
-
-def _size(snapshot: Snapshot, name: str) -> float:
-    return np.inf if snapshot.store.path is None else (snapshot.store.path / name).stat().st_size
 
 
 def _describe(snapshot: Snapshot, rows: list[int], unnamed: set[int]) -> str:

@@ -95,7 +95,7 @@ def read_state(database: sqlite3.Connection, folder: object) -> State:
     found = database.execute("SELECT CAST(json AS BLOB), crc FROM state").fetchone()
     if found is None:
         raise StorageError(f"{folder} is not a whole gallery: whatever was making it has not finished")
-    return State(**json.loads(_checked(*found, folder)))
+    return State(**json.loads(_checked(found, folder)))
 
 
 def write_state(database: sqlite3.Connection, state: State) -> None:
@@ -106,7 +106,7 @@ def write_state(database: sqlite3.Connection, state: State) -> None:
 
 
 def read_patch(database: sqlite3.Connection, folder: object) -> np.ndarray:
-    pieces = [_checked(*found, folder) for found in database.execute("SELECT * FROM patch ORDER BY rowid")]
+    pieces = [_checked(found, folder) for found in database.execute("SELECT * FROM patch ORDER BY rowid")]
     return np.frombuffer(b"".join(pieces), np.int64).reshape(-1, PATCH_WORDS)
 
 
@@ -156,7 +156,8 @@ def _batches(numbers: np.ndarray) -> Iterator[str]:
     return (str(numbers[start : start + _BATCH].tolist()) for start in range(0, len(numbers), _BATCH))
 
 
-def _checked(data: bytes, crc: int, folder: object) -> bytes:
+def _checked(found: tuple[bytes, int], folder: object) -> bytes:
+    data, crc = found
     if not isinstance(data, bytes) or zlib.crc32(data) != crc:
         raise StorageError(f"the catalogue of {folder} is damaged: a checksum does not match")
     return data

@@ -56,22 +56,17 @@ class Draft(Snapshot):
         """Append rows and return their ids. `expected` is how many rows are known to be coming in all."""
         features = as_features(chunk.features)
         count = len(features)
-        given = [labels.per_row(getattr(chunk, what), count, what) for what in ("ids", "subjects", "tags")]
+        given = [features, *(labels.per_row(getattr(chunk, what), count, what) for what in Chunk._fields[1:])]
         check_model(self.state, features)
         if features.dim != self.state.dim:
             self.space.check(features, first=self.state.rows - self.first)
         if self.state.rows + count > MAX_ROWS:
             raise InputError(f"a gallery holds at most {MAX_ROWS} rows")
         goal, step = max(self.state.rows + count, expected), self.piece()
-        ids = [
-            self._add(
-                features[at : at + step],
-                *(x if x is None else x[at : at + step] for x in given),
-                replace,
-                goal,
-            )
-            for at in range(0, count, step)
-        ]
+        pieces = (
+            Chunk(*(x if x is None else x[at : at + step] for x in given)) for at in range(0, count, step)
+        )
+        ids = [self._add(piece, replace, goal) for piece in pieces]
         return np.concatenate(ids) if ids else self.id_array(_NONE)
 
     def remove(self, rows: np.ndarray) -> None:
@@ -132,9 +127,8 @@ class Draft(Snapshot):
             self._append_features(earlier.features(rows), max(goal, stored))
             erase_features(self, rows[~self.live[rows]])
 
-    def _add(
-        self, features: Features, ids: Any, subjects: Any, tags: Any, replace: bool, goal: int
-    ) -> np.ndarray:
+    def _add(self, piece: Chunk, replace: bool, goal: int) -> np.ndarray:
+        features, ids, subjects, tags = piece
         state, count, start = self.state, len(features), self.state.rows
         rows, first = np.arange(start, start + count), start - self.first
         features = self._features(features, first)

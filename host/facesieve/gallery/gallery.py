@@ -170,7 +170,7 @@ class Gallery(BaseGallery):
             else:
                 hits = Hits.empty(len(queries), "none")
             ids = None if state.id_type == "str" else snapshot.ids[hits.rows]
-            return StoredMatches(hits, k and min(k, live), self.metric, ids, snapshot.records(hits.rows))
+            return StoredMatches(hits, k, self.metric, ids, snapshot.records(hits.rows))
 
     def add(
         self,

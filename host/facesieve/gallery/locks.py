@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from facesieve.errors import StorageError
+
 with suppress(ImportError):  # galleries in memory work without it
     import fcntl
 
@@ -79,7 +81,10 @@ class FileLock:
         try:
             descriptor = idle.pop()
         except IndexError:
-            descriptor = os.open(self._path, os.O_RDONLY)
+            try:
+                descriptor = os.open(self._path, os.O_RDONLY)
+            except OSError as error:
+                raise StorageError(f"{self._path}: {error.strerror}") from error
             self._opened.append(descriptor)
         try:
             fcntl.flock(descriptor, how)

@@ -15,6 +15,8 @@ from facesieve.errors import InputError
 from facesieve.gallery.labels import NO_ID, Name, Tags, decode, id_array
 from facesieve.sieve import Hits, Stats
 
+_MOST_PADDING = 1 << 26  # cells
+
 
 class Match(NamedTuple):
     """The row that identified or verified a query."""
@@ -64,7 +66,7 @@ class Matches:
         self.counts, self.k, self.metric = np.asarray(counts, np.int64), k, metric
         self.stats, self._distances = stats or Stats("unknown"), np.asarray(distances, np.float64)
         self._ids = id_array(ids)
-        self._subjects = [None] * len(self._ids) if subjects is None else list(subjects)
+        self._subjects: list[Any] = [None] * len(self._ids) if subjects is None else list(subjects)
         self._tags = [{} for _ in self._ids] if tags is None else list(tags)
         if {len(self._ids), len(self._distances), len(self._subjects), len(self._tags)} != {
             self.counts.sum()
@@ -117,8 +119,10 @@ class Matches:
     def _padded(self, flat: np.ndarray, filler: Any) -> np.ndarray:
         if self.k is None:
             raise InputError("with k=None each query has its own number of hits: use matches[i]")
-        if len(flat) == len(self.counts) * self.k:
+        if 0 < len(flat) == len(self.counts) * self.k:
             return flat.reshape(len(self.counts), self.k)
+        if max(1, len(self.counts)) * self.k - len(flat) > _MOST_PADDING:
+            raise InputError(f"with k={self.k} these arrays would be nearly all padding: use matches[i]")
         padded = np.full((len(self.counts), self.k), filler, flat.dtype)
         padded[np.arange(self.k) < self.counts[:, None]] = flat
         return padded

@@ -6,7 +6,7 @@ import re
 import sqlite3
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +60,8 @@ class MemoryStore:
     def keep(self, sizes: dict[str, int]) -> None:
         self._buffers = {name: self._buffers[name] for name in sizes}
 
-    def errors(self) -> Any:
-        return nullcontext()
+    def size(self, name: str) -> int:
+        return len(self._buffers[name])
 
 
 class FolderStore:
@@ -74,14 +74,14 @@ class FolderStore:
             raise StorageError(f"{self.path} is not a gallery: {found}")
         self._maps: weakref.WeakValueDictionary[tuple[str, int], mmap.mmap] = weakref.WeakValueDictionary()
         self._created = False
-        self.pulse = memoryview(self.map(PULSE, _PULSE_BYTES)).cast("q")
-        with self.errors():
+        with _errors(self.path):
             self.key: object = self._identity()
-            self.writer, self.gate, self.readers, self.pins = (
-                FileLock(self.path / name) for name in (".", GATE, PULSE, PINS)
-            )
             for name in (GATE, PINS):
                 (self.path / name).stat()
+        self.pulse = memoryview(self.map(PULSE, _PULSE_BYTES)).cast("q")
+        self.writer, self.gate, self.readers, self.pins = (
+            FileLock(self.path / name) for name in (".", GATE, PULSE, PINS)
+        )
 
     @classmethod
     @contextmanager
@@ -114,9 +114,7 @@ class FolderStore:
     @contextmanager
     def database(self) -> Iterator[sqlite3.Connection]:
         """A connection for one short job, so that none is ever shared between threads or forked."""
-        with forking.shared(), self.errors():
-            if self._identity() != self.key:
-                raise StorageError(f"{self.path} was replaced while it was open: open it again")
+        with forking.shared(), self._inside():
             # Even a reader opens it for writing if it may, to roll back what a killed writer left.
             address = f"{(self.path / CATALOGUE).as_uri()}?mode=rw"
             with closing(sqlite3.connect(address, 3600, isolation_level=None, uri=True)) as database:
@@ -128,7 +126,7 @@ class FolderStore:
 
     def map(self, name: str, size: int) -> mmap.mmap:
         if (buffer := self._maps.get((name, size))) is None:
-            with self.errors(), (self.path / name).open("rb" if self.readonly else "r+b") as file:
+            with self._inside(), (self.path / name).open("rb" if self.readonly else "r+b") as file:
                 if (found := os.fstat(file.fileno()).st_size) < size:
                     raise StorageError(f"{self.path / name} is cut short: it has {found} of {size} bytes")
                 access = mmap.ACCESS_READ if self.readonly else mmap.ACCESS_WRITE
@@ -137,7 +135,7 @@ class FolderStore:
 
     def grow(self, name: str, size: int) -> None:
         """Claim the blocks now, since a full disk under a mapped page is a signal and not an error."""
-        with self.errors():
+        with self._inside():
             descriptor = os.open(self.path / name, os.O_RDWR | os.O_CREAT, 0o600)
             try:
                 found = os.fstat(descriptor).st_size
@@ -150,14 +148,14 @@ class FolderStore:
                 os.close(descriptor)
 
     def flush(self, names: Iterable[str]) -> None:
-        with self.errors():
+        with self._inside():
             for name in (*names, *["."] * self._created):
                 _flush(self.path / name)
         self._created = False
 
     def keep(self, sizes: dict[str, int]) -> None:
         """Cut buffers back to `sizes`, and delete the others. No one may be reading them."""
-        with self.errors():
+        with self._inside():
             for file in self.path.iterdir():
                 if _BUFFER.fullmatch(file.name):
                     # Unlinking alone would leave the content alive in every process that has it mapped.
@@ -167,8 +165,17 @@ class FolderStore:
                         file.unlink()
             _flush(self.path)
 
-    def errors(self) -> Any:
-        return _errors(self.path)
+    def size(self, name: str) -> int:
+        with self._inside():
+            return (self.path / name).stat().st_size
+
+    @contextmanager
+    def _inside(self) -> Iterator[None]:
+        """A context for using the folder by its path, which must still lead to the same gallery."""
+        with _errors(self.path):
+            if self._identity() != self.key:
+                raise StorageError(f"{self.path} was replaced while it was open: open it again")
+            yield
 
     def _identity(self) -> tuple[int, int]:
         status = (self.path / PULSE).stat()

@@ -1,0 +1,20 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import facesieve as fs
+
+
+@pytest.fixture(params=["memory", "disk"])
+def new(request, tmp_path):
+    """`Gallery(...)`, once in memory and once on disk."""
+    folders = (tmp_path / f"gallery{i}" for i in itertools.count())
+    if request.param == "memory":
+        return fs.Gallery
+    return lambda *args, **options: fs.Gallery.create(next(folders), *args, **options)
+
+
+@pytest.fixture
+def rows():
+    return np.random.default_rng(0).normal(size=(3000, 16)).astype(np.float32)

@@ -1,0 +1,248 @@
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+
+import facesieve as fs
+from facesieve.gallery import Chunk
+from facesieve.golden import search as golden
+from facesieve.standard import METRICS
+from tests import cases
+
+
+@pytest.mark.parametrize("dtype", cases.TYPES)
+@pytest.mark.parametrize("metric", METRICS)
+def test_search_is_the_golden_one_across_segments_and_a_new_centre(new, dtype, metric):
+    features, queries = cases.make("common mean", dtype, 2500, 37, seed=1)
+    gallery = new(37, metric=metric)
+    for start, stop in itertools.pairwise([0, 1, 70, 900, 1500, 2500]):
+        gallery.add(features[start:stop])
+        gallery.remove(start)
+    mask = ~np.isin(np.arange(2500), [0, 1, 70, 900, 1500])
+    ids, distances = zip(
+        *golden.select(golden.distances(features, queries, metric), 10, mask=mask), strict=True
+    )
+    found = gallery.search(queries)
+    np.testing.assert_array_equal(found.ids, ids)
+    np.testing.assert_array_equal(found.distances, distances)
+    assert gallery.get(np.flatnonzero(mask)).to_bytes() == features[mask].to_bytes()
+    assert gallery.check() == []
+
+
+def test_get_gives_back_the_scalars_that_were_given(new, rows):
+    gallery = new(16, model="net")
+    gallery.add(rows[:2])
+    one = gallery.get(1)
+    assert (one.values.tolist(), one.scale, one.offset, one.model) == (rows[1].tolist(), None, None, "net")
+    gallery.add(fs.Features(rows[2], offset=3))
+    assert gallery.get([2, 0, 2]).offset.tolist() == [3, 0, 3]
+    assert gallery.get([2]).scale is None
+    assert gallery.get([]).values.shape == (0, 16)
+
+
+def test_a_named_type_rounds_and_an_unnamed_one_refuses_to(new, rows):
+    named, unnamed = new(16, "int8"), new(16)
+    named.add(rows[:9])
+    assert named.get(range(9)).to_bytes() == fs.quantize(rows[:9]).to_bytes()
+    unnamed.add(np.empty((0, 16)))
+    assert unnamed.dtype is None
+    unnamed.add(rows[:1].astype("f2"))
+    unnamed.add(np.ones(16))
+    with pytest.raises(fs.InputError, match=r"row 0 .* lose precision"):
+        unnamed.add(rows[:1])
+
+
+def test_default_ids_count_up_and_are_never_reused(new, rows):
+    gallery = new(16)
+    assert gallery.add(rows[:3]).tolist() == [0, 1, 2]
+    gallery.remove([0, 1, 2])
+    assert gallery.add(rows[0]).tolist() == [3]
+    gallery.add(rows[0], 10)
+    assert gallery.add(rows[0]).tolist() == [11]
+    assert [id in gallery for id in (3, np.int8(10), 0, "3", None, 2**70)] == [True, True] + [False] * 4
+
+
+def test_arrays_are_padded_and_rankings_are_not(new, rows):
+    numbers, strings = new(16), new(16)
+    numbers.add(rows[:3])
+    strings.add(rows[:3], np.array(["a", "b", "c"]), subjects="ann", tags={"site": np.arange(2)})
+    found = numbers.search(rows[[0, 9]], 2, max_distance=1e-9)
+    assert found.ids.tolist() == [[0, -(2**63)], [-(2**63)] * 2]
+    assert found.distances.tolist() == [[0, np.inf], [np.inf] * 2]
+    assert found.similarities[0, 0] == 1
+    assert (found.counts.tolist(), len(found), len(found[0]), len(found[-1])) == ([1, 0], 2, 1, 0)
+    found = pickle.loads(pickle.dumps(strings.search(rows[1], 2, max_distance=1e-9)))
+    assert found.ids.tolist() == [["b", None]]
+    assert (found[0].subjects, found[0].tags, found.stats.engine) == (["ann"], [{"site": [0, 1]}], "cpu")
+    with pytest.raises(fs.InputError, match=r"\.ids, \.distances"):
+        _, _ = numbers.search(rows[:2])
+    with pytest.raises(fs.InputError, match="k=None"):
+        _ = numbers.search(rows[0], None).ids
+    with pytest.raises(IndexError):
+        found[1]
+
+
+def test_matches_can_be_built_from_plain_lists():
+    found = fs.Matches(["a", "b", "c"], [0.1, 0.2, 0.3], [2, 0, 1], k=2, subjects=[1, None, 2])
+    assert found.ids.tolist() == [["a", "b"], [None, None], ["c", None]]
+    assert (found[2].subjects, found[2].tags) == ([2], [{}])
+    with pytest.raises(fs.InputError, match="counts add up to 2"):
+        fs.Matches([1], [0.1], [2])
+
+
+def test_empty_galleries_empty_batches_and_huge_k_give_the_real_hits(new, rows):
+    gallery = new(16)
+    assert gallery.search(rows[:2]).ids.shape == (2, 10)
+    assert gallery.identify(rows[0], max_distance=2) is None
+    gallery.add(rows[:3])
+    assert gallery.search(rows[:0]).ids.shape == (0, 10)
+    found = gallery.search(rows[:2], 10**30)
+    assert (found.counts.tolist(), len(found[1])) == ([3, 3], 3)
+    with pytest.raises(fs.InputError, match="nearly all padding"):
+        _ = found.ids
+
+
+def test_matches_outlive_the_rows_that_they_name(new, rows):
+    gallery = new(16)
+    gallery.add(rows[:1], "a", "ann")
+    found = gallery.search(rows[0])
+    gallery.remove("a")
+    assert (found.ids.tolist(), found[0].subjects) == ([["a"]], ["ann"])
+
+
+def test_a_reported_similarity_is_an_inclusive_threshold(rows):
+    gallery = fs.Gallery(16)
+    gallery.add(rows[0] + rows[:200] * np.geomspace(1e-6, 100, 200, dtype="f4")[:, None])
+    similarities = gallery.search(rows[0], 200).similarities[0]
+    for least in [*similarities, *np.nextafter(similarities, 2), 0, 1, -1, np.inf, -np.inf]:
+        assert gallery.search(rows[0], None, min_similarity=least).counts == (similarities >= least).sum()
+
+
+def test_identify_and_verify(new, rows):
+    gallery = new(16)
+    gallery.add(rows[:4], subjects=["plumless", "buckeroo", "plumless", None], tags=[{"in": 1}, None, {}, {}])
+    assert gallery.identify(rows[2], max_distance=0) == ("plumless", 2, 0)
+    assert gallery.identify(rows[[9, 3]], min_similarity=0.99) == [None, (None, 3, 0)]
+    assert gallery.identify(rows[2], max_distance=2, where={"in": 1}).id == 0
+    assert gallery.verify(rows[1], "plumless", max_distance=0.01) is None
+    assert gallery.verify(rows[2:3], "buckeroo", max_distance=2) == ("buckeroo", 1, fs.compare(*rows[1:3]))
+    assert gallery.search(rows[2], where={"in": 1}, subjects=["plumless", "buckeroo"])[0].ids.tolist() == [0]
+
+
+@pytest.mark.parametrize("across", [False, True])
+def test_duplicates_are_each_pair_once_and_can_resume(new, rows, across):
+    rows, subjects = rows[:700, :4], [None if i % 3 == 0 else i % 5 for i in range(700)]
+    gallery = new(4)
+    gallery.add(rows, subjects=subjects)
+    gallery.remove(range(250, 300))
+    table, kept = golden.distances(rows, rows), set(gallery.ids.tolist())
+    expected = [
+        (a, b, table[a, b])
+        for a, b in np.argwhere(np.triu(table <= 0.02, 1)).tolist()
+        if {a, b} <= kept and not (across and subjects[a] == subjects[b] is not None)
+    ]
+    options = {"max_distance": 0.02, "across_subjects": across}
+    assert sorted(gallery.duplicates(**options)) == expected
+    first = next(gallery.duplicate_batches(**options))
+    rest = list(gallery.duplicate_batches(**options, resume=first.cursor))
+    assert sorted(pair for batch in (first, *rest) for pair in batch.pairs) == expected
+    assert 0 < first.done < rest[-1].done == first.total
+    gallery.compact()
+    with pytest.raises(fs.InputError, match="cannot resume"):
+        next(gallery.duplicate_batches(**options, resume=first.cursor))
+
+
+def test_duplicates_can_be_removed_as_they_are_found(new, rows):
+    gallery = new(16)
+    gallery.add(np.repeat(rows[:200], 2, axis=0))
+    for _, later, _ in gallery.duplicates(max_distance=0):
+        gallery.remove(later)
+    assert gallery.ids.tolist() == list(range(0, 400, 2))
+
+
+def test_chunks_copy_a_gallery_and_info_describes_it(new, rows):
+    source, copy = new(16, "int8", model="net"), new(16)
+    source.add(rows[:5], list("abcde"), [1, 1, 2, None, 3], [{"k": "v"}, {}, {}, {"k": 2}, {"k": 3}])
+    source.remove("e")
+    assert copy.add_chunks(source.chunks()) == 4
+    (was,), (now,) = source.chunks(), copy.chunks()
+    assert (now.features.to_bytes(), list(now.ids), *now[2:]) == (
+        was.features.to_bytes(),
+        list("abcd"),
+        *was[2:],
+    )
+    info = copy.info()
+    assert (info.rows, info.dtype, info.model, info.scalars) == (4, "int8", "net", 1)
+    assert (info.id_type, info.subject_type, info.subjects, info.tagged) == ("str", "int", 2, 2)
+    assert source.info()[-5:-2] == (2, 2, 1)
+    with pytest.raises(fs.InputError, match="in the middle of streaming"):
+        source.add_chunks(source.chunks())
+
+
+class Spy(fs.CpuEngine):
+    """Notes what a gallery tells its engine."""
+
+    def __init__(self):
+        super().__init__()
+        self.forgotten, self.closed = [], False
+
+    def search(self, rows, *args):
+        self.rows = rows
+        return super().search(rows, *args)
+
+    def forget(self, rows, removed):
+        self.forgotten.append(removed.tolist())
+
+    def close(self):
+        self.closed = True
+
+
+def test_every_open_gallery_tells_its_engine_of_removals(tmp_path, rows):
+    writer = fs.Gallery.create(tmp_path, 16, engine=Spy())
+    writer.add(rows[:500])
+    reader = fs.Gallery.open(tmp_path, readonly=True, engine=Spy())
+    writer.remove(7)
+    assert writer.engine.forgotten == [[7]]
+    writer.add(rows[0])
+    reader.search(rows[0])
+    writer.remove(8), writer.remove(9)
+    reader.search(rows[0])
+    writer.compact()
+    reader.search(rows[0])
+    assert reader.engine.forgotten == [[7], [7, 8, 9], []]
+    reader.close()
+    assert not reader.engine.closed  # it is the caller's
+
+
+def scanned(gallery):
+    gallery.search(np.ones(gallery.dim))
+    return gallery.engine.rows
+
+
+def test_segments_stay_few(rows):
+    gallery = fs.Gallery(16, engine=Spy())
+    gallery.add(rows + 1)
+    assert len(scanned(gallery).segments) == 1
+    assert gallery.engine.forgotten == []  # the centre was chosen before anything was written
+    gallery.add_chunks(Chunk(rows[:1000]) for _ in range(100))
+    assert len(scanned(gallery).segments) <= 12
+
+
+def test_the_centre_does_not_describe_one_person(new):
+    random = np.random.default_rng(0)
+    face, crowd = random.normal(size=64), random.normal(size=(30_000, 64))
+    video = face + random.normal(size=(1500, 64))
+
+    def likeness(gallery):
+        return scanned(gallery).centre[:64] @ face / (face @ face)
+
+    labelled, unlabelled = (new(64, metric="euclidean", engine=Spy()) for _ in range(2))
+    labelled.add(np.vstack([video, crowd[:1100]]), subjects=["ann"] * 1500 + [None] * 1100)
+    assert abs(likeness(labelled)) < 0.05
+    unlabelled.add(video), unlabelled.add(crowd)
+    assert likeness(unlabelled) > 0.9  # nothing says that these rows are one person
+    unlabelled.remove(range(1500))
+    assert abs(likeness(unlabelled)) < 0.05
+    assert unlabelled.search(crowd[5], 1).ids == 1505
+    assert unlabelled.check() == []
