@@ -24,20 +24,20 @@ build/%/vitis/settings.mk: build/%/parameters.h build/%/build.json bitstreams/vi
 	$(BIN)/python -m bitstreams.vitis.settings bitstreams/$*/build.toml $(@D)
 
 csynth: vitis build/$(BUILD)/vitis/settings.mk | tools ## synthesise BUILD's HLS kernels with Vitis, and check II and budgets
-	$(VITIS_MAKE) build/$(BUILD)/vitis csynth
+	+$(VITIS_MAKE) build/$(BUILD)/vitis csynth
 	$(BIN)/python -m bitstreams.vitis.check bitstreams/$(BUILD)/build.toml build/$(BUILD)/vitis
 
 cosim: vitis build/$(BUILD)/vitis/settings.mk build/$(BUILD)/vectors ## run Vitis's Verilog for BUILD against the golden model
-	$(VITIS_MAKE) build/$(BUILD)/vitis cosim
+	+$(VITIS_MAKE) build/$(BUILD)/vitis cosim
 
 xclbin: build/$(BUILD)/$(TARGET)/facesieve.xclbin ## link BUILD=u280-int8-24 for TARGET=hw or hw_emu, with Vitis
 
 # `vitis` is phony, so these always hand over, and the other Makefile knows what is out of date.
 build/%/hw/facesieve.xclbin: vitis build/%/vitis/settings.mk
-	$(VITIS_MAKE) build/$*/vitis ../hw/$(@F)
+	+$(VITIS_MAKE) build/$*/vitis ../hw/$(@F)
 
 build/%/hw_emu/facesieve.xclbin: vitis build/%/vitis/settings.mk
-	$(VITIS_MAKE) build/$*/vitis ../hw_emu/$(@F)
+	+$(VITIS_MAKE) build/$*/vitis ../hw_emu/$(@F)
 
 build/%/hw_emu/emconfig.json: vitis build/%/vitis/settings.mk
-	$(VITIS_MAKE) build/$*/vitis ../hw_emu/$(@F)
+	+$(VITIS_MAKE) build/$*/vitis ../hw_emu/$(@F)

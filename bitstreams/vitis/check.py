@@ -18,6 +18,7 @@ from sim.model.floor_plan import place, sorter_area
 from sim.rtl import ROOT
 
 PIPELINED = re.compile(r"^ *(\w+):.*\n\s*for \(.*\{\n#pragma HLS pipeline", re.MULTILINE)
+STALLING = re.compile(r"Disabling free running pipeline.*")
 INCLUDED = re.compile(r'^#include "(.+)"', re.MULTILINE)
 
 
@@ -89,6 +90,10 @@ def check(build: Build, folder: Path) -> list[str]:
     for report in reports:
         area = report.area
         print(f"{report.kernel}: {report.period} ns, {area.lut:,.0f} LUTs, {area.dsp:,.0f} DSPs")
+        # A pipeline that falls back to stalling still works, but its stall signal may limit the clock.
+        for log in folder.glob(f"{report.kernel}.log"):
+            for warning in sorted(set(STALLING.findall(log.read_text(encoding="utf-8", errors="replace")))):
+                print(f"  note: {warning}")
     plan = place(build, {report.kernel: report.area for report in reports} | {SORTER: sorter_area(build)})
     return [*(miss for report in reports for miss in report.misses(build.clock_mhz)), *plan.overruns()]
 

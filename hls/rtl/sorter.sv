@@ -49,9 +49,9 @@ module sorter #(
   localparam int ITEM_BITS = QUERY_BITS + 64;  // a query and a rank
 
   wire  clk_i = ap_clk;
-  logic rst_i = 1'b1;  // a register, so that the tools can copy it along the array
+  logic rst_i;  // a register, so that the tools can copy it along the array
 
-  always @(posedge ap_clk) rst_i <= !ap_rst_n;
+  always_ff @(posedge ap_clk) rst_i <= !ap_rst_n;
 
   /* verilator lint_off UNUSED */  // those past UNITS
   wire [    2:0] keys_tvalid = {keys2_tvalid, keys1_tvalid, keys0_tvalid};

@@ -1,5 +1,5 @@
 // One place in the ranking, for every query. A token belongs to one query, so the queries share
-// the comparator and differ only in an address: 16 queries cost as many LUTs as 2.
+// the comparator and differ only in an address: 32 queries cost no more LUTs than 6.
 //
 // A token takes one clock and never waits. The memory has no reset; CLEAR tokens empty it.
 `timescale 1ns / 1ps

@@ -11,10 +11,11 @@ from rich.table import Table
 
 from facesieve.engines.card.build import SORTER, Build
 from facesieve.engines.card.model import CHANNEL_BYTES_PER_SECOND, pass_seconds, rows_per_second
+from sim.csim.simulator import BUILDS, build_named
 from sim.model import estimate
 from sim.model.boards import BOUNDARY_WIRES, MASTERS, Area
 from sim.model.floor_plan import place, sorter_area
-from sim.rtl import ROOT, stalls
+from sim.rtl import stalls
 
 MILLION = 1_000_000
 SOURCES = f"""\
@@ -83,9 +84,10 @@ def report(build: Build, console: Console) -> bool:
 
 
 def main(names: list[str]) -> int:
-    names = names or sorted(path.parent.name for path in ROOT.glob("bitstreams/*/build.toml"))
+    if unknown := set(names) - set(BUILDS):
+        sys.exit(f"{', '.join(sorted(unknown))} is not one of: {' '.join(BUILDS)}")
     console = Console(highlight=False, width=100)
-    fits = [report(Build.from_toml(ROOT / "bitstreams" / name / "build.toml"), console) for name in names]
+    fits = [report(build_named(name), console) for name in names or BUILDS]
     console.print(SOURCES)
     return 0 if all(fits) else 1
 

@@ -43,7 +43,7 @@ class Bench:
     async def start(cls, dut: Any, stalls: bool = True) -> "Bench":
         dut.ap_rst_n.value = 0
         Clock(dut.ap_clk, 4, "ns").start(start_high=False)
-        await ClockCycles(dut.ap_clk, 2)
+        await ClockCycles(dut.ap_clk, 3)
         bench = cls(dut)
         if stalls:
             for stream in (bench.settings, *bench.units, bench.sorted):

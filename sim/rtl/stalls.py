@@ -28,7 +28,16 @@ def compile_player(build: Build) -> Path:
     parameters = build.sorter_parameters
     folder = ROOT / "build" / "player" / "-".join(map(str, parameters.values()))
     folder.mkdir(parents=True, exist_ok=True)
-    command = ["verilator", "--cc", "--exe", "--build", "--top-module", "sorter", "--Mdir", folder]
+    command: list[str | Path] = [
+        "verilator",
+        "--cc",
+        "--exe",
+        "--build",
+        "--top-module",
+        "sorter",
+        "--Mdir",
+        folder,
+    ]
     command += ["-CFLAGS", "-std=c++17", "-MAKEFLAGS", "OPT_FAST=-O1 OPT_GLOBAL=-O0 VM_PARALLEL_BUILDS=0"]
     command += [f"-G{name}={value}" for name, value in parameters.items()]
     subprocess.run(

@@ -44,8 +44,8 @@ def first_failure(check: str, clocks: int, witness: bool = False) -> int | None:
     With `witness`, the check also denies a state that it ought to reach, and so must fail.
     """
     # Registers and memories with no initial value become free inputs, as do undefined bits.
-    script = f"""hierarchy -top {check}; proc; flatten; memory_collect; memory_map; opt_clean; dffunmap
-        techmap; setundef -undriven -anyseq; aigmap; opt_clean; write_aiger -zinit check.aig"""
+    script = f"""hierarchy -top {check}; proc; flatten; memory_collect; memory_map; opt_clean; async2sync
+        dffunmap; techmap; setundef -undriven -anyseq; aigmap; opt_clean; write_aiger -zinit check.aig"""
     options = "-formal -defer -DWITNESS" if witness else "-formal -defer"
     with TemporaryDirectory() as folder:
         _yosys([*SOURCES, CHECKS / f"{check}.sv"], options, script.replace("\n", ";"), folder)

@@ -4,11 +4,10 @@ import pytest
 
 from facesieve.engines.card.build import SORTER
 from facesieve.errors import EngineError
-from sim.csim.simulator import build_named
+from sim.csim.simulator import BUILDS, build_named
 from sim.model import estimate
 from sim.model.boards import Area, board_of
 from sim.model.floor_plan import place, sorter_area
-from sim.rtl import ROOT
 
 pytestmark = pytest.mark.xdist_group("yosys")  # they share one synthesis
 FULL = build_named("u280-int8")
@@ -19,7 +18,7 @@ def plan_of(build):
     return place(build, {**estimate.kernels(build), SORTER: sorter_area(FULL)})
 
 
-@pytest.mark.parametrize("name", sorted(path.parent.name for path in ROOT.glob("bitstreams/*/build.toml")))
+@pytest.mark.parametrize("name", BUILDS)
 def test_every_build_is_within_budget(name):
     assert list(plan_of(build_named(name)).overruns()) == []
 

@@ -34,13 +34,24 @@ def verdict(tmp_path, monkeypatch, capsys):
             for label, interval in loops.items():
                 loop = LOOP.format(label, interval) if interval else ""
                 (folder / f"f_Pipeline_{label}_csynth.xml").write_text(REPORT.format(loops=loop, **figures))
-        return check.main(ROOT / "bitstreams/small/build.toml", tmp_path), capsys.readouterr().err
+        return check.main(ROOT / "bitstreams/small/build.toml", tmp_path), *capsys.readouterr()
 
     return run
 
 
 def test_good_reports_pass(verdict):
-    assert verdict() == (0, "")
+    status, output, errors = verdict()
+    assert (status, errors) == (0, "")
+    assert "facesieve_scan1: 3.65 ns, 9,000 LUTs, 72 DSPs" in output
+
+
+def test_a_pipeline_that_is_not_free_running_is_noted(verdict, tmp_path):
+    (tmp_path / "facesieve_scan0.log").write_text(
+        "WARNING: Disabling free running pipeline on 'scan_words'\n"
+    )
+    status, output, _ = verdict()
+    assert status == 0
+    assert "note: Disabling free running pipeline on 'scan_words'" in output
 
 
 @pytest.mark.parametrize(
@@ -55,7 +66,7 @@ def test_good_reports_pass(verdict):
     ],
 )
 def test_a_miss_fails_and_is_named(verdict, changes, message):
-    status, errors = verdict(**changes)
+    status, _, errors = verdict(**changes)
     assert status == 1
     assert message in errors
     assert errors.count("missed:") == 1

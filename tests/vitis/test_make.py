@@ -98,7 +98,8 @@ def test_xclbin_compiles_packages_links_and_describes(tree, with_vitis):
 
 
 def test_csynth_fails_without_reports(with_vitis):
-    run, calls = with_vitis("csynth", "BUILD=small")
+    run, calls = with_vitis("-j2", "csynth", "BUILD=small")
+    assert "jobserver" not in run.stdout  # Make's warning that it dropped to one job
     assert calls.count("csynth_design") == 4
     assert run.returncode != 0
     assert "missed: cannot read" in run.stdout

@@ -4,10 +4,8 @@ import subprocess
 import pytest
 
 from bitstreams.vitis.settings import write_settings
-from sim.csim.simulator import build_named
-from sim.rtl import ROOT, SOURCES
-
-NAMES = sorted(path.parent.name for path in ROOT.glob("bitstreams/*/build.toml"))
+from sim.csim.simulator import BUILDS, build_named
+from sim.rtl import SOURCES
 
 
 def test_link_settings_of_the_small_build(tmp_path):
@@ -29,7 +27,7 @@ def test_link_settings_of_the_small_build(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", BUILDS)
 def test_each_master_has_a_channel_and_no_stream_skips_an_slr(name, tmp_path):
     build = build_named(name)
     write_settings(build, tmp_path)
