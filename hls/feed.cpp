@@ -1,8 +1,6 @@
 // The feeder reads a job from HBM. It sends the settings to the sorter, and the rest to every scan unit.
 #include "config.h"
 
-namespace {
-
 using JobFifo = hls::stream<uint32_t, 64>;
 using UnitFifo = hls::stream<uint32_t, 8>;
 using CountFifo = hls::stream<uint32_t, 2>;
@@ -10,7 +8,7 @@ using CountFifo = hls::stream<uint32_t, 2>;
 constexpr int HEADER_PARTS = sizeof(Header) / sizeof(uint32_t);
 
 // The first part of the buffer says how many follow, so the rest is one run of bursts.
-void read_job(const uint32_t *job, JobFifo &parts) {
+static void read_job(const uint32_t *job, JobFifo &parts) {
   const uint32_t length = job[0];
 read_parts:
   for (uint32_t i = 0; i < length; i++) {
@@ -21,7 +19,7 @@ read_parts:
 }
 
 // Cuts the mask, 32 rows a part, into one part for each round, with a bit for each lane.
-void deal_mask(const Header &header, JobFifo &parts, UnitFifo &common) {
+static void deal_mask(const Header &header, JobFifo &parts, UnitFifo &common) {
 #pragma HLS inline
   static_assert(LANES <= 32, "a round's live bits fit one part");
   ap_uint<LANES + 31> window = 0;
@@ -44,7 +42,7 @@ deal_rounds:
   }
 }
 
-void split_job(JobFifo &parts, Link<32> &settings, CountFifo &length, UnitFifo &common) {
+static void split_job(JobFifo &parts, Link<32> &settings, CountFifo &length, UnitFifo &common) {
   const Header header = read_header(parts);
 
   send<32>(settings, header.sequence);
@@ -78,7 +76,7 @@ pass_queries:
 #define JOB_INTERFACE(n) PRAGMA(HLS interface mode=axis port=job##n)
 #define SEND_JOB(n) send<32>(job##n, part, i == count - 1);
 
-void broadcast(CountFifo &length, UnitFifo &common EACH_UNIT(JOB_PARAMETER)) {
+static void broadcast(CountFifo &length, UnitFifo &common EACH_UNIT(JOB_PARAMETER)) {
   const uint32_t count = length.read();
 copy_parts:
   for (uint32_t i = 0; i < count; i++) {
@@ -88,8 +86,6 @@ copy_parts:
     EACH_UNIT(SEND_JOB)
   }
 }
-
-}  // namespace
 
 extern "C" void facesieve_feed(const uint32_t *job, Link<32> &settings EACH_UNIT(JOB_PARAMETER)) {
   PRAGMA(HLS interface mode=m_axi port=job bundle=gmem offset=slave depth=COSIM_JOB_PARTS

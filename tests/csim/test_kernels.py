@@ -57,7 +57,11 @@ def test_with_amds_integers_under_the_sanitisers(name, tmp_path):
 
 @pytest.mark.parametrize(
     ("source", "defines", "output"),
-    [("feed", ["-DTEST_FEED"], "unit_job"), ("scan", ["-DTEST_SCAN", "-DUNIT=1"], "keys1")],
+    [
+        ("feed", ["-DTEST_FEED"], "unit_job"),
+        ("scan", ["-DTEST_SCAN", "-DUNIT=1"], "keys1"),
+        ("write", ["-DTEST_WRITE"], "results"),
+    ],
 )
 def test_the_vitis_testbench_passes_and_can_fail(source, defines, output, tmp_path):
     headers = ["-DONE_STAGE_AT_A_TIME", "-Ihls", "-Ibuild/small", "-isystem", "build/ap_types"]

@@ -1,5 +1,6 @@
 """One card's buffers, and the passes in flight on it."""
 
+import math
 import secrets
 import threading
 import time
@@ -99,26 +100,26 @@ class Card:
 
     def finish(self) -> Results:
         """Wait for the oldest pass."""
-        slot, job, sequence = self._land()
+        slot, job, sequence = self._land(self._timeout)
         slot.results.from_device(0, 8 * self.device.build.result_words)
         try:
             return Results.read(self.device.build, job, sequence, slot.results.host)
         except ValueError as error:
             raise CardFault(self.device, str(error)) from None
 
-    def drain(self) -> None:
-        """Wait for the passes that an interrupted search left behind."""
+    def drain(self, patience: float = math.inf) -> None:
+        """Wait for the passes that an interrupted search left behind, each for at most `patience` seconds."""
         while self._flying:
-            self._land()
+            self._land(min(patience, self._timeout))
 
-    def _land(self) -> tuple[_Slot, Job, int]:
+    def _land(self, timeout: float) -> tuple[_Slot, Job, int]:
         if self._stuck:
             raise EngineError(self._stuck)
         run, began = self._flying[0][0].run, time.monotonic()
         while not run.done():
             waited = time.monotonic() - began
-            if waited > self._timeout:
-                self._stuck = f"{self.device.name} did not finish a pass within {self._timeout:g} s. {RESET}"
+            if waited > timeout:
+                self._stuck = f"{self.device.name} did not finish a pass within {timeout:g} s. {RESET}"
                 raise EngineError(self._stuck)
             time.sleep(2e-5 if waited < 10 else 0.01)  # XRT's own wait would hold the GIL
         return self._flying.popleft()

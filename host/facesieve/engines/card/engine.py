@@ -158,7 +158,7 @@ def _close(cards: Sequence[Card], resident: Resident) -> None:
         resident.erase_all()
         with suppress(EngineError):  # a card that hangs may still use its buffers, so it keeps them
             for card in cards:
-                card.drain()
+                card.drain(patience=1)  # a real pass takes under 0.1 s, and Ctrl-C should not wait long
             resident.release()
 
 
