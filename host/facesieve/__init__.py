@@ -16,6 +16,9 @@ _HOMES = {
     "Match": "gallery",
     "Matches": "gallery",
     "read_features": "formats",
+    "connect": "client",
+    "search_many": "client",
+    "ServiceError": "client",
 }
 __all__ = ["EngineError", "FacesieveError", "InputError", "StorageError", "UnknownIdError", *_HOMES]
 

@@ -1,0 +1,7 @@
+"""Galleries on a server, and searches over several vendors' galleries."""
+
+from facesieve.client.remote import RemoteGallery, connect
+from facesieve.client.vendors import VendorHit, VendorMatches, search_many
+from facesieve.client.wire import ServiceError
+
+__all__ = ["RemoteGallery", "ServiceError", "VendorHit", "VendorMatches", "connect", "search_many"]

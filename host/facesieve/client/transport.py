@@ -1,0 +1,116 @@
+"""Requests to one gallery. `http.client` follows no proxy and no redirect, so the token goes only there."""
+
+import os
+import random
+import ssl
+import time
+import weakref
+from functools import partial
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from selectors import EVENT_READ, DefaultSelector
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import orjson
+
+from facesieve import errors
+from facesieve.client.wire import BINARY, TOKEN, ServiceError, pack
+from facesieve.errors import InputError
+
+_IDLE_SECONDS = 30  # the server keeps a connection for longer, so it never closes one as a write sets out
+_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8)  # seconds, after each 429
+_ERRORS = {kind.__name__: kind for kind in (*vars(errors).values(), ServiceError) if isinstance(kind, type)}
+
+
+class Transport:
+    def __init__(self, url: str, token: str, timeout: float, cafile: str | os.PathLike[str] | None) -> None:
+        # Neither is repeated in an error, as the two may have been swapped.
+        try:
+            parts = urlsplit(url)
+            sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+            sound = sound and parts.path.rstrip("/").split("/")[-2] == "galleries" and " " not in parts.netloc
+        except (ValueError, TypeError, AttributeError, IndexError):
+            sound = False
+        if not sound or "@" in parts.netloc or parts.query:
+            raise InputError("the URL must be like http://HOST:PORT/galleries/NAME, with no token in it")
+        if not isinstance(token, str) or not TOKEN.fullmatch(token.strip()):
+            raise InputError("the token must be a string of printable ASCII with no spaces")
+        if not isinstance(timeout, int | float) or not 0 < timeout < 1e9:
+            raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
+        self.url, self._path = url, quote(parts.path.rstrip("/"), "/%")
+        self._headers = {"Authorization": f"Bearer {token.strip()}", "Content-Type": BINARY, "Accept": BINARY}
+        self._new: Any = partial(HTTPConnection, parts.netloc, timeout=timeout)
+        if parts.scheme == "https":
+            try:
+                context = ssl.create_default_context(cafile=cafile)
+            except OSError as error:
+                raise InputError(f"{cafile} cannot be read as certificates: {error}") from None
+            self._new = partial(HTTPSConnection, parts.netloc, timeout=timeout, context=context)
+        self._idle: list[tuple[HTTPConnection, int, float]] = []  # with the process that used it, and when
+        self.close = weakref.finalize(self, _close, self._idle)
+
+    def call(self, operation: str, message: dict[str, Any] | None = None, writes: bool = False) -> Any:
+        """The answer to a message. Any raw records that follow it are under "records"."""
+        if not self.close.alive:
+            raise InputError("the gallery is closed")
+        body = None if message is None else pack(message)
+        for pause in (*_PAUSES, None):
+            status, data = self._exchange(operation, body, writes)
+            if status != 429 or pause is None:  # after a 429 nothing was done, so even a write can go again
+                break
+            time.sleep(pause * random.uniform(0.5, 1.5))
+        line, _, records = data.partition(b"\n")
+        try:
+            answer = orjson.loads(line) | {"records": records}
+            if status == 200:
+                return answer
+            error = _ERRORS[answer["error"]](answer["message"])
+        except (ValueError, TypeError, KeyError):
+            error = ServiceError(f"{self.url} answered {status}, and not as facesieve does{_doubt(writes)}")
+        raise error
+
+    def _exchange(self, operation: str, body: bytes | None, writes: bool) -> tuple[int, bytes]:
+        while True:
+            reused = self._reusable()
+            connection, sent = reused or self._new(), False
+            try:
+                if not reused:
+                    connection.connect()
+                sent = True
+                connection.request(
+                    "POST" if body else "GET", f"{self._path}/{operation}", body, self._headers
+                )
+                response = connection.getresponse()
+                data = response.read()
+            except BaseException as error:
+                connection.close()
+                if not isinstance(error, OSError | HTTPException | UnicodeError):
+                    raise
+                if reused and not writes and isinstance(error, ConnectionError):
+                    continue
+                raise ServiceError(f"no answer from {self.url}: {error}{_doubt(writes and sent)}") from None
+            if connection.sock:
+                self._idle.append((connection, os.getpid(), time.monotonic()))
+            return response.status, data
+
+    def _reusable(self) -> HTTPConnection | None:
+        while True:
+            try:
+                connection, process, since = self._idle.pop()
+            except IndexError:
+                return None
+            if process == os.getpid() and time.monotonic() < since + _IDLE_SECONDS:
+                with DefaultSelector() as selector:
+                    selector.register(connection.sock, EVENT_READ)
+                    if not selector.select(0):  # or else the server has hung up
+                        return connection
+            connection.close()
+
+
+def _doubt(written: bool) -> str:
+    return "; the write may or may not have been applied" if written else ""
+
+
+def _close(idle: list[tuple[HTTPConnection, int, float]]) -> None:
+    while idle:
+        idle.pop()[0].close()

@@ -1,0 +1,1 @@
+"""The search service. `server.serve` starts it; docs/service.md describes it."""
