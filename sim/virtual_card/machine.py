@@ -38,7 +38,8 @@ def install(root: Path, xclbin: Path, cards: int = 1) -> dict[str, str]:
     """Put cards that take this xclbin under `root`. Returns the environment in which XRT finds them."""
     root = root.resolve()
     for card in range(cards):
-        address, node = f"0000:{card + 1:02x}:00.1", f"renderD{128 + card}"
+        address = f"0000:{cards - card:02x}:00.1"  # XRT numbers cards from the highest address down
+        node = f"renderD{128 + card}"
         folder = root / "sys/devices" / address
         files = {
             "vendor": "0x10ee\n",

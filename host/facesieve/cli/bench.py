@@ -56,6 +56,8 @@ def bench(
     """Check searches against the golden model and time them. For a card, the model's time is beside each."""
     from facesieve.gallery import Gallery
 
+    if engine == "cpu" and (xclbin or device):
+        raise InputError("--xclbin and --device are for --engine card")
     sizes = queries or [1, 6, 60]
     card = _open_card(xclbin, device, driver) if engine == "card" else None
     with Gallery(dim, dtype, engine=card or "cpu") as gallery, closing(card or gallery):
@@ -140,8 +142,8 @@ def _agree(matches: Matches, golden: Answers) -> bool:
 def _modelled(card: CardEngine, rows: int, dim: int, queries: int, passes: int) -> float:
     """Seconds that the passes should keep the cards busy. They work at the same time."""
     from facesieve.engines.card.model import pass_seconds
-    from facesieve.standard import Space, padded_dim
+    from facesieve.standard import padded_dim
 
-    cards = card.capacity(Space(dim, "int8")) // card.build.capacity(padded_dim(dim))  # type: ignore[arg-type]
+    cards = len(card.devices)
     each = pass_seconds(card.build, -(-rows // cards), padded_dim(dim), min(queries, card.build.queries))
     return each * passes / cards

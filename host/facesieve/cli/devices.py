@@ -1,7 +1,8 @@
 """`facesieve devices`: what this machine has of the things that a card needs."""
 
-import json
 import os
+import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,7 +17,7 @@ def devices(xclbin: Xclbin = None, form: Format = "table") -> None:
     """List XRT, the cards and the bitstreams, and say how to get what is missing."""
     from facesieve.engines.card import drivers
 
-    findings: list[Finding] = [_xrt()]
+    findings: list[Finding] = []
     shells: list[str] = []
     for driver, part in (("xrt", "pyxrt"), ("pynq", "PYNQ")):
         try:
@@ -25,21 +26,20 @@ def devices(xclbin: Xclbin = None, form: Format = "table") -> None:
         except EngineError as error:
             findings.append((part, "missing" if driver == "xrt" else "optional", str(error)))
     findings += [(f"card {index}", "ok", shell) for index, shell in enumerate(shells)] or [_no_card()]
-    emit(("part", "status", "detail"), [*findings, *_bitstreams(xclbin, shells)], form)
+    emit(("part", "status", "detail"), [_xrt(), *findings, *_bitstreams(xclbin, shells)], form)
 
 
 def _xrt() -> Finding:
+    """The XRT that a driver has loaded. Its library's file name has the version."""
     from facesieve.engines.card.drivers import SET_UP
 
-    if not (home := os.environ.get("XILINX_XRT")):
-        return "XRT", "missing", f"XILINX_XRT is not set. {SET_UP}"
-    try:
-        version = json.loads(Path(home, "version.json").read_bytes())["BUILD_VERSION"]
-    except (OSError, ValueError, LookupError, TypeError):
-        version = "an unknown version"
-    if not Path(home).is_dir():
-        return "XRT", "missing", f"XILINX_XRT names {home}, which is not a folder. {SET_UP}"
-    return "XRT", "ok", f"{version} in {home}"
+    if sys.platform != "linux":
+        return "XRT", "missing", "XRT drives Alveo cards on Linux only"
+    if loaded := re.search(r"(/.*)/libxrt_coreutil\.so\.(\S+)", Path("/proc/self/maps").read_text()):
+        return "XRT", "ok", f"{loaded[2]} in {loaded[1]}"
+    if home := os.environ.get("XILINX_XRT"):
+        return "XRT", "unusable", f"XILINX_XRT is {home}, but no driver loads it"
+    return "XRT", "missing", SET_UP
 
 
 def _no_card() -> Finding:

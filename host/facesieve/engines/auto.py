@@ -2,14 +2,15 @@
 
 import math
 import threading
-import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from time import monotonic
 
 import numpy as np
 
+from facesieve.engines.card.build import Build
 from facesieve.engines.card.engine import CardEngine
 from facesieve.engines.cpu import CpuEngine
 from facesieve.errors import EngineError
@@ -33,6 +34,11 @@ class AutoEngine:
         self._fault = ""
         self._retry_at, self._pause = -math.inf, FIRST_PAUSE
         self._overflowed = False
+
+    @property
+    def build(self) -> Build | None:
+        """The bitstream's parameters, while a card is in use."""
+        return None if (card := self._card) is None else card.build
 
     def search(
         self,
@@ -93,7 +99,7 @@ class AutoEngine:
 
     def _working_card(self) -> CardEngine | None:
         with self._lock:
-            if self._card is None and time.monotonic() >= self._retry_at:
+            if self._card is None and monotonic() >= self._retry_at:
                 try:
                     self._card = self._open_card()
                 except EngineError as error:
@@ -109,7 +115,7 @@ class AutoEngine:
                 self._rest(error)
 
     def _rest(self, error: EngineError) -> None:
-        self._fault, self._retry_at = str(error), time.monotonic() + self._pause
+        self._fault, self._retry_at = str(error), monotonic() + self._pause
         self._pause = min(2 * self._pause, LONGEST_PAUSE)
         warnings.warn(f"searching on the CPU: {error}", RuntimeWarning, stacklevel=5)
 

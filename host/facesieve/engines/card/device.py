@@ -22,10 +22,19 @@ RUNTIME_ERRORS = (RuntimeError, MemoryError, OSError, LookupError, ValueError)  
 # Seconds to allow a pass. A card scans all its HBM in 20 ms; the simulators take far longer.
 TIMEOUTS = {"hw": 10.0, "virtual": 600.0, "hw_emu": 7200.0}
 
+
+def _keep_for_ever(thing: object) -> None:
+    """Keep its destructor from running, even when the interpreter exits."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+
+
 # Runs that were started and not seen to end. XRT has no way to cancel one, and newer versions abort the
-# process if one is destroyed. The extra reference keeps these, and their memory, past the interpreter's exit.
+# process if one is destroyed. The card may also still be using its memory.
 _unfinished: set["Run"] = set()
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_unfinished))
+_keep_for_ever(_unfinished)
+_devices: weakref.WeakSet["Device"] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: [device.disown() for device in _devices])
 
 
 def hung_cards() -> set[str]:
@@ -66,9 +75,8 @@ class Buffer:
         self._sync(False, start, stop)
 
     def _sync(self, to_device: bool, start: int, stop: int) -> None:
-        self._device.check()
         try:
-            if start < stop:
+            if start < stop and not self._device.inherited:
                 self.memory.sync(to_device, int(start), int(stop))
         except RUNTIME_ERRORS as error:
             raise EngineError(f"{self._device.name}: a transfer failed ({error}). {RESET}") from None
@@ -82,7 +90,7 @@ class Run:
         self.device = device
         self.launches = launches
         self._buffers = buffers
-        self._running: list[Launch] = []
+        self.running: list[Launch] = []
         self._held: list[object] = []  # what the card may still touch
         self._failed = False
 
@@ -94,18 +102,18 @@ class Run:
             try:
                 for launch in self.launches:
                     launch.start()
-                    self._running.append(launch)
+                    self.running.append(launch)
             except RUNTIME_ERRORS as error:
                 raise EngineError(f"{self.device.name}: a kernel did not start ({error}). {RESET}") from None
 
     def done(self) -> bool:
         # The writer is last, and ends last, so a poll usually asks only about that.
-        while self._running:
-            state = self._running[-1].state()
+        while self.running:
+            state = self.running[-1].state()
             if state in (NEW, QUEUED, RUNNING, SUBMITTED):
                 return False
             self._failed |= state != COMPLETED
-            self._running.pop()
+            self.running.pop()
         self._held = []
         _unfinished.discard(self)
         if self._failed:
@@ -122,24 +130,34 @@ class Device:
         self.build = bitstream.build
         self.timeout = TIMEOUTS[bitstream.target]
         self.card: Any = card
-        self._process = os.getpid()
+        self.inherited = False
         self._runs: weakref.WeakSet[Run] = weakref.WeakSet()
         self._buffers: weakref.WeakSet[Buffer] = weakref.WeakSet()
         self._arguments = {
             port.bank: (kernel, n) for kernel in self.build.kernels for n, port in enumerate(kernel.ports)
         }
+        _devices.add(self)
 
     @property
     def closed(self) -> bool:
         return self.card is None
 
     def check(self) -> None:
+        if self.inherited:
+            raise EngineError(f"{self.name} was opened before a fork, so only the parent process can use it")
         if self.closed:
             raise EngineError(f"{self.name} is closed")
-        if os.getpid() != self._process:
-            raise EngineError(
-                f"{self.name} was opened before a fork. Only process {self._process} can use it"
-            )
+
+    def disown(self) -> None:
+        """In a forked child, whose handles and mappings are its parent's: never touch or free them."""
+        self.inherited = True
+        _keep_for_ever(self.card)
+        for run in self._runs:
+            _keep_for_ever(run.launches)
+            run.running = []
+        for buffer in self._buffers:
+            _keep_for_ever(buffer.memory)
+            buffer.host = np.zeros(len(buffer.host), np.uint8)
 
     def allocate(self, bank: int, size: int) -> Buffer:
         self.check()

@@ -99,7 +99,6 @@ def open_devices(
     xclbin: str | os.PathLike[str], devices: int | Sequence[int] | None = None, driver: str = "xrt"
 ) -> list[Device]:
     """Load the bitstream on the cards with these indices or, by default, on every card that takes it."""
-    runtime(driver)
     bitstream = Bitstream.read(xclbin)
     with _lock:
         found = list(shells(driver))
