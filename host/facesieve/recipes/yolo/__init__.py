@@ -1,0 +1,1 @@
+"""REP-YOLO: a face detector whose RepVGG backbone folds into plain convolutions."""
