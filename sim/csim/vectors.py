@@ -19,7 +19,7 @@ def write_vectors(build: Build, job: np.ndarray, banks: Sequence[np.ndarray], fo
     parsed = kernels.read_job(job)
     lane_bytes = Shape(build, parsed.codes.shape[1]).tile_bytes * len(parsed.live) // 4
     settings, units = kernels.streams(job, banks)
-    files = {
+    files: dict[str, np.ndarray] = {
         "job": job.view(np.uint32)[: 1 + int(job.view(np.uint32)[0])],
         "settings": settings,
         "unit_job": kernels.feed(job),
