@@ -12,6 +12,7 @@ _HOMES = {
     "quantize": "standard",
     "CpuEngine": "engines.cpu",
     "CardEngine": "engines.card",
+    "RayEngine": "engines.cluster",
     "Gallery": "gallery",
     "Match": "gallery",
     "Matches": "gallery",
