@@ -128,6 +128,14 @@ def test_a_live_source_drops_frames_and_a_file_does_not(tmp_path):
     assert numbers[-1] == 99
 
 
+def test_a_file_cut_short_is_reported(tmp_path):
+    path = tmp_path / "cut.mkv"
+    encode(path, np.random.default_rng(0).integers(0, 256, (300, 32, 32, 3), "u1"))
+    os.truncate(path, path.stat().st_size // 3)
+    with pytest.warns(UserWarning, match=r"cut.mkv: its pictures end at .* of 3.0 s"):
+        assert 0 < len(list(Video(path))) < 200
+
+
 def test_what_is_not_video_is_refused_by_name(tmp_path):
     (tmp_path / "notes.mp4").write_text("not video")
     for name in ("notes.mp4", "gone.mp4"):

@@ -9,7 +9,6 @@ from itertools import count
 
 import cv2
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from facesieve.photos.faces import Face, covered, cut
 from facesieve.photos.video import Frame
@@ -35,6 +34,9 @@ class Track:
 
 class Follower:
     def __init__(self) -> None:
+        from scipy.optimize import linear_sum_assignment  # slow to load, and photos do not need it
+
+        self._assign = linear_sum_assignment
         self.tracks: list[Track] = []
         self._numbers = count()
 
@@ -42,7 +44,7 @@ class Follower:
         """The track of each of `faces`, and the tracks that have ended."""
         fit = np.array([[_fit(track, frame, face) for track in self.tracks] for face in faces])
         fit = fit.reshape(len(faces), len(self.tracks))
-        pairs = zip(*linear_sum_assignment(fit, maximize=True), strict=True)
+        pairs = zip(*self._assign(fit, maximize=True), strict=True)
         links = {row: self.tracks[column] for row, column in pairs if fit[row, column]}
         seen = []
         for row, face in enumerate(faces):

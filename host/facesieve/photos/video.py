@@ -2,6 +2,7 @@
 
 import re
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
@@ -55,6 +56,10 @@ class Video:
             yield Frame(number, time, np.ascontiguousarray(picture))
         if start is None:
             raise InputError(f"{self.name}: it holds no frames")
+        if self.seconds > time + 2 / self.rate + 1:  # some formats just stop where a file was cut
+            warnings.warn(
+                f"{self.name}: its pictures end at {time:.1f} of {self.seconds:.1f} s", stacklevel=2
+            )
 
     def _decoded(self) -> Iterator[tuple[int, av.VideoFrame]]:
         number = 0

@@ -42,6 +42,7 @@ class _Person:
     number: int
     match: Match | None = None
     answered: bool = False
+    named: bool = False  # ever
     pending: Future[Match | None] | None = None
     # Of the last recognition: its frame, the track's sightings by then, and the view.
     frame: int = 0
@@ -129,6 +130,7 @@ class Watch:
         match = person.pending.result()
         news = not person.answered or name_of(match) != name_of(person.match)
         person.match, person.answered, person.pending = match, True, None
+        person.named |= match is not None
         return [self._event("identify", track, frame)] if news else []
 
     def _leave(self, track: Track, frame: Frame) -> list[Event]:
@@ -150,8 +152,10 @@ def _due(person: _Person, track: Track, frame: Frame, quality: float) -> bool:
         return False
     if quality > _BETTER * person.quality:
         return True
-    as_good, face = quality > person.quality / _BETTER, track.face
-    return as_good and likeness(person.look, frame.picture, face.centre, face.size) < _CHANGED
+    # A stranger has no name to check, and each try would be one more chance of a false match.
+    if not person.named or quality < person.quality / _BETTER:
+        return False
+    return likeness(person.look, frame.picture, track.face.centre, track.face.size) < _CHANGED
 
 
 def _box(track: Track) -> list[int]:
