@@ -47,12 +47,12 @@ def speed(
     with tempfile.TemporaryDirectory() as scratch:
         folder, peak = folder or Path(scratch, "faces"), peak_of(draw(10_000))
         if not fs.Gallery.exists(folder):
-            with fs.Gallery.create(folder, 512) as gallery:
+            with fs.Gallery.create(folder, 512, engine="cpu") as gallery:
                 sizes = (min(50_000, rows - start) for start in range(0, rows, 50_000))
                 gallery.add_chunks(as_type(draw(n, seed=i), "int8", peak) for i, n in enumerate(sizes))
         queries = as_type(draw(1024, seed=1 << 20), "int8", peak)
         with (
-            fs.Gallery.open(folder) as gallery,
+            fs.Gallery.open(folder, engine="cpu") as gallery,
             in_process(folder) as (url, _),
             fs.connect(url, FULL) as remote,
         ):

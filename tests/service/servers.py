@@ -69,9 +69,9 @@ def root(url):
     return url.partition("/galleries")[0]
 
 
-def metric(url, name, **labels):
+def metric(url, name, token=FULL, **labels):
     """The sum of the samples with this name and these labels."""
-    families = text_string_to_metric_families(send(f"{root(url)}/metrics")[1].decode())
+    families = text_string_to_metric_families(send(f"{root(url)}/metrics", token=token)[1].decode())
     samples = (sample for family in families for sample in family.samples)
     return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
 

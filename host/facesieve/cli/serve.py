@@ -1,6 +1,9 @@
 """The `serve` command."""
 
+import gc
 import os
+import signal
+import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
@@ -57,6 +60,9 @@ def serve(
         tokens, places = Tokens.find(token_dir or Path(get_app_dir("facesieve")))
         for kind, place in zip(("full", "search"), places, strict=False):
             note(f"The {kind} token is in {place}")
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # a stop that was asked for is no failure
+        gc.freeze()
+        gc.set_threshold(1000)  # other commands collect rarely, but a failed request's garbage holds its body
         limits = Limits(max_body_mib, max_batch, max_k, max_hits, max_queue)
         server.serve(
             opened, tokens, host, port, limits, tls_cert, tls_key, lambda url: note(f"Serving {url}")

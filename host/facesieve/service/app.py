@@ -11,6 +11,7 @@ from typing import Any
 
 import orjson
 from fastapi import FastAPI, Request, Response
+from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic.json_schema import models_json_schema
@@ -30,6 +31,13 @@ _STATUSES = {UnknownIdError: 404, InputError: 422, EngineError: 503, FacesieveEr
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 _FULL = "the server's queue is full: try again shortly"
 _SECURED: dict[str, Any] = {"security": [{"token": []}]}
+
+
+class _DirectRoute(APIRoute):
+    """Its endpoint takes the request and gives the response, so FastAPI's own parsing only costs time."""
+
+    def get_route_handler(self) -> Any:
+        return self.endpoint
 
 
 class _Queue:
@@ -121,10 +129,11 @@ def create_app(galleries: Mapping[str, Gallery], tokens: Tokens, limits: Limits)
     for label, operation in sorted(
         OPERATIONS.items(), key=lambda item: item[0] != "search"
     ):  # tried in order
-        app.add_api_route(
+        app.router.add_api_route(
             f"/galleries/{{name}}/{label}",
             route(label, operation),
             methods=["POST" if operation.takes else "GET"],
+            route_class_override=_DirectRoute,
             name=label,
             operation_id=label,
             description=operation.run.__doc__,

@@ -103,12 +103,13 @@ class Batcher:
         self._task = None
 
     def _take(self) -> list[_Slice]:
-        """The oldest slice and its like. Any that would leave a card's pass part empty wait a turn."""
-        key, width = self._waiting[0].key, self._width() or 1
+        """The oldest slice and its like. A card gets whole passes, and one is kept back to fill the next."""
+        key, width = self._waiting[0].key, self._width()
         alike = [each for each in self._waiting if each.key == key]
         totals = list(accumulate(len(each.queries) for each in alike))
-        fitting = bisect_right(totals, 2 * key[0])
-        batch = alike[: next((n for n in range(fitting, 0, -1) if totals[n - 1] % width == 0), fitting)]
+        fitting = max(1, bisect_right(totals, min(2 * key[0], max(width, totals[-1] - width))))
+        whole = (n for n in range(fitting, 0, -1) if width and totals[n - 1] % width == 0)
+        batch = alike[: next(whole, fitting)]
         taken = {each.answer for each in batch}
         self._waiting = [each for each in self._waiting if each.answer not in taken]
         return batch

@@ -27,8 +27,15 @@ Names = SkipValidation[Name | list[Name] | None]
 Values = Many[float] | Many[Many[float]]
 
 
+def _add_example(schema: dict[str, Any]) -> None:
+    samples = {"k": 5, "max_distance": 0.6, "id": 7, "ids": [7], "subject": "ana"}
+    samples |= {name: [0.12, -0.03, 0.4] for name in ("features", "values", "a", "b")}
+    schema["examples"] = [{name: samples[name] for name in schema["properties"] if name in samples}]
+
+
 class Message(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)  # a misspelt threshold must not pass for none
+    # A misspelt threshold must not pass for none.
+    model_config = ConfigDict(extra="forbid", strict=True, json_schema_extra=_add_example)
 
 
 class Features(Message):
