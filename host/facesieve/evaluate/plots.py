@@ -50,7 +50,7 @@ def draw(figure: Any, evaluations: Mapping[str, Evaluation], file: IO[bytes], ki
         histogram.stairs(share, edges, fill=True, alpha=0.6, color=colour, label=name)
     histogram.set(title="Distances", xlabel="distance", ylabel="pairs, %")
 
-    for axes in (cmc, det, histogram):
+    for axes, corner in ((cmc, "lower right"), (det, "upper right"), (histogram, "best")):
         axes.grid(alpha=0.3)
-        axes.legend()
+        axes.legend(loc=corner)
     figure.savefig(file, format=kind, dpi=120)
