@@ -134,9 +134,7 @@ def build(folder, rows=10_000_000):
             peak = max([peak, *(int(row.split()[1]) for row in status if row.startswith("RssAnon"))])
             time.sleep(0.02)
     assert process.returncode == 0
-    print(
-        f"{rows:,} rows in {time.perf_counter() - start:.0f} s, with at most {peak * 1024 / 1e6:.0f} MB private"
-    )
+    print(f"{rows:,} rows in {time.perf_counter() - start:.0f} s, at most {peak * 1024 / 1e6:.0f} MB private")
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def demo(engine: options.Engine = "auto", xclbin: options.Xclbin = None) -> None
     print(
         f"  {(names[probes] == subjects[probes]).sum()} of {probes.sum()} new photos were given the right name;"
     )
-    print(f"  {sum(map(bool, names[strangers]))} of {strangers.sum()} photos of strangers were given a name.")
+    print(f"  {sum(map(bool, names[strangers]))} of {strangers.sum()} photos of strangers were named.")
     print(f"\nTry them yourself:\n  facesieve evaluate {printable(shlex.quote(str(DATA)))}")
     print("\nThe features come from the ORL Database of Faces, by AT&T Laboratories Cambridge")
     print("(formerly the Olivetti Research Laboratory); see Samaria and Harter, 1994.")
