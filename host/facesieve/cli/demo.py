@@ -45,9 +45,7 @@ def demo(engine: options.Engine = "auto", xclbin: options.Xclbin = None) -> None
     print("The nearest people to a new photo of one of them, and to a stranger:\n")
     emit(("query", "rank", "id", "subject", "distance"), hits(ids[shown].tolist(), matches), "table")
     print(f"\nWithin a cosine distance of {_THRESHOLD}:")
-    print(
-        f"  {(names[probes] == subjects[probes]).sum()} of {probes.sum()} new photos were given the right name;"
-    )
+    print(f"  {(names[probes] == subjects[probes]).sum()} of {probes.sum()} new photos were named rightly;")
     print(f"  {sum(map(bool, names[strangers]))} of {strangers.sum()} photos of strangers were named.")
     print(f"\nTry them yourself:\n  facesieve evaluate {printable(shlex.quote(str(DATA)))}")
     print("\nThe features come from the ORL Database of Faces, by AT&T Laboratories Cambridge")
