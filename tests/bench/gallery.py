@@ -159,7 +159,7 @@ def disk(folder):
 
 
 def single(folder):
-    """One add and one removal. Processor time leaves out the waits for the disk."""
+    """One add and one removal, whose processor time leaves out waits for the disk; then other calls."""
     for count in (10_000, N):
         gallery, rows = fs.Gallery.create(folder / str(count), DIM), features("int8")[:count]
         gallery.add(rows, names(0, count), [i // 5 for i in range(count)])
@@ -176,6 +176,11 @@ def single(folder):
                 f"{title} on {count:,} rows: {median(processor) * 1e3:.2f} ms of processor time "
                 f"(worst {max(processor) * 1e3:.1f}), {median(wall) * 1e3:.2f} ms with flushes"
             )
+    for title, call in (
+        ("check", gallery.check),
+        ("compact", gallery.compact),
+    ):
+        print(f"{title} on {count:,} rows: {seconds(call) * 1e3:,.1f} ms")
 
 
 def filters(folder):
@@ -199,6 +204,7 @@ def filters(folder):
 
 def large(folder):
     """Streaming ten million int8 rows with string ids to disk, and opening them."""
+    features.cache_clear()
     base, step = features("int8", BASE), 10_000
     places = itertools.product(range(10 * N // BASE), range(0, BASE, step))
     chunks = (

@@ -130,6 +130,14 @@ def test_identify_and_verify(new, rows):
     assert gallery.search(rows[2], where={"in": 1}, subjects=["plumless", "buckeroo"])[0].ids.tolist() == [0]
 
 
+def test_subjects_whose_hashes_collide_stay_apart_and_whole(new, rows):
+    gallery = new(16)
+    for row, subject in zip(rows, ["plumless", "buckeroo"] * 2, strict=False):
+        gallery.add(row, subjects=subject)
+    assert sorted(gallery.search(rows[0], per_subject=True)[0].subjects) == ["buckeroo", "plumless"]
+    assert (gallery.remove(subjects="buckeroo"), gallery.ids.tolist()) == (2, [0, 2])
+
+
 @pytest.mark.parametrize("across", [False, True])
 def test_duplicates_are_each_pair_once_and_can_resume(new, rows, across):
     rows, subjects = rows[:700, :4], [None if i % 3 == 0 else i % 5 for i in range(700)]

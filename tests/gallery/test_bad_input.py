@@ -69,6 +69,7 @@ CALLS = {
     "has no id 'x'": lambda g: g.get(["a", "x"]),
     "no id 'y'": lambda g: g.update(["a", "y"], "bo"),
     "an id is given twice": lambda g: g.update(["a", "a"], "bo"),
+    "is the padding": lambda g: g.get(-(2**63)),
     "update needs": lambda g: g.update("a"),
     "remove needs": lambda g: g.remove(),
     "subjects are strings": lambda g: g.remove("a", subjects=7),

@@ -5,7 +5,6 @@ patch, which is carried out once the write is committed.
 """
 
 import secrets
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -221,7 +220,7 @@ class Draft(Snapshot):
 
     def _append_records(
         self,
-        ids: list[Any],
+        ids: Any,
         subjects: list[Any],
         tags: list[EncodedTags],
         numbers: np.ndarray,
@@ -273,7 +272,7 @@ class Draft(Snapshot):
         self.state.text_erased += int(np.diff(old).sum())
         self.patches.append(patch)
 
-    def _index(self, field: str, rows: np.ndarray, names: Sequence[Any]) -> None:
+    def _index(self, field: str, rows: np.ndarray, names: Any) -> None:
         """Keep new entries in a few sorted runs, so that a long stream can look up its own rows."""
         runs, run = self.added[field], self.entries_of(field, rows, names)
         while runs and len(runs[-1]) <= len(run):

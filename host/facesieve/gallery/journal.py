@@ -1,6 +1,7 @@
 """The order of reads and writes: locks, commits, and recovery from a write that did not finish."""
 
 import logging
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -19,7 +20,7 @@ from facesieve.sieve import Engine
 
 _NO_PATCH = np.empty((0, PATCH_WORDS), np.int64)
 _NONE = np.empty(0, np.int64)
-_turns: set[tuple[object, int]] = set()  # (store, thread) for each writer's lock that this process holds
+_turns: set[tuple[object, int, int]] = set()  # (store, process, thread) of each writer's lock that is held
 
 
 class Journal:
@@ -56,7 +57,7 @@ class Journal:
     @contextmanager
     def turn(self) -> Iterator[None]:
         """A context in which no one else writes. Searches go on."""
-        mine = (self.store.key, threading.get_ident())
+        mine = (self.store.key, os.getpid(), threading.get_ident())
         if mine in _turns:
             raise InputError(
                 "this thread is in the middle of streaming the gallery's rows: finish that first"

@@ -171,6 +171,8 @@ def _name(value: Any, place: str) -> Name:
     if isinstance(value, bool) or not isinstance(value, int | Integral):
         shown = repr(value) if isinstance(value, float | bool | None) else type(value).__name__
         raise InputError(f"{place} must be a string or an integer, not {shown}")
+    if value == NO_ID:
+        raise InputError(f"{place} is the padding of a search's arrays: matches[i].ids has only real hits")
     if not NO_ID < int(value) < 2**63:
         raise InputError(f"{place} does not fit a 64-bit integer: give it as a string")
     return int(value)
