@@ -106,7 +106,7 @@ def test_empty_galleries_empty_batches_and_huge_k_give_the_real_hits(new, rows):
 def test_matches_outlive_the_rows_that_they_name(new, rows):
     gallery = new(16)
     gallery.add(rows[:1], "a", "ann")
-    found = gallery.search(rows[0])
+    found = gallery.search(rows[0], 1)
     gallery.remove("a")
     assert (found.ids.tolist(), found[0].subjects) == ([["a"]], ["ann"])
 
