@@ -103,6 +103,8 @@ def plain_loop(pipeline, options, paths):
         pipeline = Pipeline.load(models.FOLDER)
     for path in paths:
         picture = cv2.imread(str(path))
+        while max(picture.shape) > 1280:  # at full size YuNet is slow, and misses large faces
+            picture = cv2.resize(picture, None, fx=0.5, fy=0.5)
         if yunet:
             yunet.setInputSize(picture.shape[1::-1])
             faces = [row[4:14].reshape(5, 2) for row in yunet.detect(picture)[1]]
