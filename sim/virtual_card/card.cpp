@@ -188,8 +188,8 @@ bool Card::run(const std::vector<std::shared_ptr<Region>>& regions) {
     for (size_t n = 1; n + 1 < regions.size(); n++) lanes.push_back(regions[n]->bytes.get());
     uint8_t* results = regions.back()->bytes.get();
 
-    if (fault == Fault::corrupt_rows)  // one bit of each word of the first lane is stuck high
-        for (uint64_t n = 5; n < regions[1]->size; n += 16) regions[1]->bytes.get()[n + 2] |= 0x3C;
+    if (fault == Fault::corrupt_rows)  // some bits of every sixteenth byte in the first lane are stuck high
+        for (uint64_t n = 7; n < regions[1]->size; n += 16) regions[1]->bytes.get()[n] |= 0x3C;
     const char* error = pass_(logic_, regions[0]->bytes.get(), lanes.data(), results);
     if (fault == Fault::corrupt_results) results[0] ^= 1;
     if (error) fprintf(stderr, "virtual card: %s\n", error);

@@ -1,5 +1,6 @@
 """Find cards through pyxrt or PYNQ, check a bitstream against them, and load it."""
 
+import errno
 import os
 import threading
 import warnings
@@ -16,13 +17,6 @@ from facesieve.errors import EngineError, InputError
 
 SET_UP = "Install XRT, run `source /opt/xilinx/xrt/setup.sh`, and use the Python that XRT was built for"
 INSTALL = {"xrt": SET_UP, "pynq": "Install the `pynq` extra, in an environment of its own"}
-
-# Words in what XRT and PYNQ say when a load fails, and what to do about each.
-ADVICE = {
-    ("busy", "-16"): "Another process holds it. Stop that process, or choose another card",
-    ("deadlock",): f"A kernel has hung on it. {RESET}",
-    ("not supported",): "Its shell is not the one that the bitstream was built for. Flash it, or rebuild",
-}
 
 # A card's kernels are held exclusively, so the engines of one process share what is open.
 _loaded: weakref.WeakValueDictionary[tuple[int, str, object], Card] = weakref.WeakValueDictionary()
@@ -69,6 +63,18 @@ def misfit(bitstream: Bitstream, shell: str) -> str | None:
     return None
 
 
+def _advice(error: Exception) -> str:
+    """What to do about a load that failed. XRT and PYNQ give the driver's errno only in words."""
+    said = str(error).lower()
+    if "busy" in said or f"context - {-errno.EBUSY}," in said:
+        return "Another process holds it. Stop that process, or choose another card"
+    if "deadlock" in said:
+        return f"A kernel has hung on it. {RESET}"
+    if "not supported" in said:
+        return "Its shell is not the one that the bitstream was built for. Flash that shell, or rebuild"
+    return "XRT's own message or `dmesg` says whether it is in use, has another shell, or needs a reset"
+
+
 def _open(index: int, shell: str, bitstream: Bitstream, driver: str) -> Device:
     name, key = f"card {index}", (index, driver, bitstream.uuid)
     if reason := misfit(bitstream, shell):
@@ -84,13 +90,8 @@ def _open(index: int, shell: str, bitstream: Bitstream, driver: str) -> Device:
             card = runtime(driver)(index)
             card.load(bitstream)
         except RUNTIME_ERRORS as error:
-            card, said = None, str(error)
-            advice = next(
-                (text for words, text in ADVICE.items() if any(w in said.lower() for w in words)), None
-            )
-            raise EngineError(
-                f"{name} did not take {bitstream.path} ({said}). {advice or 'See `dmesg`'}"
-            ) from None
+            card = None  # or the traceback would keep the card open
+            raise EngineError(f"{name} did not take {bitstream.path} ({error}). {_advice(error)}") from None
         _loaded[key] = card
     return Device(name, card, bitstream)
 

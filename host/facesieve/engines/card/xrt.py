@@ -1,5 +1,8 @@
 """A card through pyxrt, XRT's own Python binding, from XRT 2.13 on."""
 
+import ctypes
+import errno
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +14,9 @@ from facesieve.engines.card.xclbin import Bitstream
 
 _TO_DEVICE = pyxrt.xclBOSyncDirection.XCL_BO_SYNC_BO_TO_DEVICE
 _FROM_DEVICE = pyxrt.xclBOSyncDirection.XCL_BO_SYNC_BO_FROM_DEVICE
+_DMA_ERRORS = {errno.EIO, errno.EINTR, errno.ENODEV, errno.ENOMEM, errno.ETIMEDOUT, 512}  # 512: ERESTARTSYS
+_errno_location = ctypes.CDLL(None).__errno_location
+_errno_location.restype = ctypes.POINTER(ctypes.c_int)
 
 
 class Memory:
@@ -20,7 +26,12 @@ class Memory:
         self.__array_interface__ = np.frombuffer(bo.map(), np.uint8).__array_interface__
 
     def sync(self, to_device: bool, start: int, stop: int) -> None:
+        # From 2.16 on, XRT drops the result of the driver's sync. Only errno shows that stale data remains.
+        error = _errno_location().contents
+        error.value = 0
         self.bo.sync(_TO_DEVICE if to_device else _FROM_DEVICE, stop - start, start)
+        if error.value in _DMA_ERRORS:
+            raise OSError(error.value, os.strerror(error.value))
 
 
 class Launch:
