@@ -13,8 +13,8 @@ import numpy as np
 from facesieve.photos.faces import Face, covered, cut
 from facesieve.photos.video import Frame
 
-# On real footage a face's likeness to itself a frame later was at least 0.78, and among 3,000 pairs of
-# different people, frontal and equally lit, at most 0.71.
+# On real footage a face's likeness to itself a frame later was at least 0.78, and among 1,560 pairs of
+# different people in LFW and ORL, at most 0.71.
 _ALIKE = 0.72
 _REACH = 0.75  # how far a face may be from where it was expected, in face sizes
 _GROWTH = 1.5
