@@ -11,10 +11,17 @@ import typer
 
 import facesieve as fs
 from tests.bench.data import as_type, draw, peak_of
+from tests.bench.timing import burst
 from tests.service.servers import FULL, in_process, metric, plain
 from tests.service.soak import soak as run_soak
 
 app = typer.Typer(add_completion=False)
+
+
+def timed(call, query):
+    start = time.perf_counter()
+    call(query)
+    return time.perf_counter() - start
 
 
 def ask(call, queries, start, seconds):
@@ -22,9 +29,7 @@ def ask(call, queries, start, seconds):
     time.sleep(max(0, start - time.time()))
     times = []
     while time.time() < start + seconds and len(times) < 100_000:
-        before = time.perf_counter()
-        call(queries[len(times) % len(queries)])
-        times.append(time.perf_counter() - before)
+        times.append(timed(call, queries[len(times) % len(queries)]))
     return times
 
 
@@ -60,23 +65,30 @@ def speed(
             print(f"{len(gallery):,} × 512 int8, k = 10")
             table = []
             for _ in range(rounds):
-                library = ask(gallery.search, queries, time.time(), seconds / 2)
+                pairs = np.array(
+                    [[timed(side.search, x) for side in (gallery, remote)] for x in queries[:100]]
+                )
                 lone = ask(remote.search, queries, time.time(), seconds / 2)
                 names = "facesieve_queries_total", "facesieve_passes_total"
                 before = [metric(url, name) for name in names]
                 many = crowd(url, queries, clients, time.time() + 0.5, seconds)
                 asked, passes = (metric(url, name) - x for name, x in zip(names, before, strict=True))
                 one, rate = len(lone) / sum(lone), clients * len(many) / sum(many)
+                batch = [
+                    burst(lambda side=side: side.search(queries[:480]).ids) for side in (gallery, remote)
+                ]
                 table.append(
                     {
-                        "library call, ms": 1e3 * median(library),
-                        "lone request, ms": 1e3 * median(lone),
-                        "added, ms": 1e3 * (median(lone) - median(library)),
+                        "library call, ms": 1e3 * median(pairs[:, 0]),
+                        "lone request, ms": 1e3 * median(pairs[:, 1]),
+                        "added, ms": 1e3 * median(pairs[:, 1] - pairs[:, 0]),
                         "one client, queries/s": one,
                         f"{clients} clients, queries/s": rate,
                         "ratio": rate / one,
                         "queries a pass": asked / passes,
                         "their 99th percentile, ms": 1e3 * np.percentile(many, 99),
+                        "480 at once: library, ms": 1e3 * batch[0],
+                        "480 at once: request, ms": 1e3 * batch[1],
                     }
                 )
     for name in table[0]:

@@ -107,7 +107,7 @@ class RemoteGallery(BaseGallery):
             np.array(ids, object if answer["string_ids"] else np.int64),
             distances,
             [len(result["ids"]) for result in results],
-            k=answer["k"],
+            k=k,
             subjects=subjects,
             tags=tags,
             metric=self.metric,

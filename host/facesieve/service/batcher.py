@@ -78,7 +78,6 @@ class Batcher:
                     limits.check("hits", hits, "the number of hits")
         return {
             "results": [result for part in parts for result in part["results"]],
-            "k": k and max(part["k"] for part in parts),
             "string_ids": parts[-1]["string_ids"],
             "stats": Stats.total([part["stats"] for part in parts])._asdict(),
         }
@@ -139,7 +138,6 @@ class Batcher:
         return [
             {
                 "results": [result(each) for _ in range(len(each.queries))],
-                "k": min(each.k, matches.k or 0),
                 "string_ids": flat.ids.dtype == object,
                 "stats": stats,
             }

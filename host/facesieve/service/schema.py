@@ -136,7 +136,8 @@ def parse(kind: type[Message], body: bytes, binary: bool, limits: Limits) -> dic
     except ValidationError as error:
         fault = max(error.errors(include_url=False, include_input=False), key=lambda each: len(each["loc"]))
         place = ".".join(str(step) for step in fault["loc"] if "[" not in str(step))  # not a union's branch
-        raise InputError(f"{place or 'the body'}: {fault['msg']}") from None
+        cause = "Input should be a JSON object" if fault["type"] == "model_type" else fault["msg"]
+        raise InputError(f"{place or 'the body'}: {cause}") from None
     for name, value in fields.items():
         if isinstance(value, Features):
             fields[name], records = value.decode(records, limits)
@@ -181,7 +182,6 @@ class Ranking(_Labelled):
 
 class Results(BaseModel):
     results: list[Ranking]
-    k: int | None = Field(description="The k that was asked for, or the number of rows if that is less.")
     string_ids: bool
     stats: Stats = Field(description="Of the passes that the queries took part in.")  # type: ignore[valid-type]
 
