@@ -26,7 +26,8 @@ _ABSENT = frozen(np.empty(0, np.float32))
 def feature_dtype(dtype: DTypeLike) -> np.dtype:
     """One of the four types, from its numpy name or the standard's (`fp16`)."""
     try:
-        found = np.dtype(_STANDARD_NAMES.get(str(dtype), dtype)).newbyteorder("=")
+        name = _STANDARD_NAMES.get(dtype, dtype) if isinstance(dtype, str) else dtype
+        found = np.dtype(name).newbyteorder("=")
     except (TypeError, ValueError, SyntaxError):
         found = None
     if dtype is None or found not in KINDS:
