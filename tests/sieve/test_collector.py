@@ -48,7 +48,7 @@ def test_a_key_below_its_row_is_reported(rows):
 
 
 def test_a_range_search_grows_its_room(rows, monkeypatch):
-    monkeypatch.setattr(module, "_RANGE_ROOM", 6)
+    monkeypatch.setattr(module, "RANGE_ROOM", 6)
     collector = Collector(rows, QUERIES, None, 0.9, None)
     for numbers in np.array_split(np.arange(300), 5):
         offer(collector, numbers)

@@ -109,6 +109,12 @@ def test_a_list_of_features_keeps_each_ones_scalars():
     ]
 
 
+def test_a_scale_that_is_set_afterwards_serves_every_row():
+    features = fs.Features(ROWS)
+    features.scale = np.float32(2)
+    assert not fs.compare(features, 2 * ROWS, "euclidean").any()
+
+
 def test_repr_holds_no_values():
     assert repr(fs.Features([0.123456, 2])) == "Features(1 × 2 float64, scalars=0, model=None)"
 
@@ -129,6 +135,8 @@ def test_repr_holds_no_values():
         (lambda: fs.compare([1], [1], c=np.nan), "c must be a number"),
         (lambda: fs.Features([[1, 2], [3]]), "all of one length"),
         (lambda: fs.Features("photo.jpg"), "real numbers.*not str"),
+        (lambda: fs.Features(ROWS)[[[0, 1]]], "flat list of rows"),
+        (lambda: fs.compare([1], [1], s=10**400), "s must be a positive"),
         (lambda: fs.Features([1j]), "real numbers.*complex"),
         (lambda: fs.Features([2**53 + 1]), "float64 would round"),
         (lambda: fs.Features(np.ma.masked_equal([1.0, 2.0], 2)), "masked"),

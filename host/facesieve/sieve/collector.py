@@ -23,7 +23,7 @@ LOCK, COUNT, FIRST, ROOM, LAST_LABEL = range(5)  # int64. The query's hits lie a
 LIMIT, FLOOR, SQUARE = range(5, 8)  # float64: the worst distance that can still be a hit, and its floor
 TALLY = 8
 
-_RANGE_ROOM = 1 << 20  # hits that a range search has room for before it knows how many there are
+RANGE_ROOM = 1 << 19  # hits that a range search has room for before it knows how many there are
 _GROUP_SEARCH = (
     1 << 14
 )  # finding a group among the hits is linear, so above this K they are merged afterwards
@@ -51,8 +51,11 @@ class Collector:
     ) -> None:
         count = len(queries)
         self._rows, self._k, self._groups = rows, k, groups
+        if groups is not None and not (k and k <= _GROUP_SEARCH):
+            owners = int(groups.max(initial=0) + len(groups) - np.count_nonzero(groups))  # at most
+            k = owners if owners <= _GROUP_SEARCH else k
         bounded = k is not None and (groups is None or k <= _GROUP_SEARCH)
-        self.room = max(1, min(len(rows), k if k and bounded else _RANGE_ROOM // max(1, count)))
+        self.room = max(1, min(len(rows), k if k and bounded else RANGE_ROOM // max(1, count)))
         self.refined = 0
         self.ledger = Ledger(
             rows.space.rule,
@@ -71,11 +74,18 @@ class Collector:
         """For each query, a key below which a row cannot be a hit. It only rises."""
         return self.ledger.tallies[:, FLOOR].view(np.float64).copy()
 
-    def offer(self, keys: np.ndarray, rows: np.ndarray, counts: np.ndarray, first: int = 0) -> int:
+    def offer(
+        self,
+        keys: np.ndarray,
+        rows: np.ndarray,
+        counts: np.ndarray,
+        first: int = 0,
+        widths: np.ndarray | None = None,
+    ) -> int:
         """Refine `rows[i, :counts[i]]` for query `first + i`, best keys first, down to the floor.
 
-        A row may be offered to a query only once. Returns a row whose true closeness was above its key,
-        which no sound scan can produce, or -1.
+        A row may be offered to a query only once. Returns a row whose true closeness was above its key, or
+        more than `widths[i]` below a finite key, which no sound scan can produce; otherwise -1.
         """
         keys, rows = np.array(keys, np.float64, order="C"), np.array(rows, np.int64, order="C")
         counts = np.array(counts, np.int64)
@@ -84,7 +94,8 @@ class Collector:
             needed[first : first + len(counts)] += counts
             if (needed > self.ledger.tallies[:, ROOM]).any():
                 self._enlarge(np.maximum(2 * needed, self.ledger.tallies[:, ROOM]))
-        refined, unsound = _offer(self.ledger, first, keys, rows, counts)
+        widths = np.full(len(counts), np.inf) if widths is None else np.array(widths, np.float64)
+        refined, unsound = _offer(self.ledger, first, keys, rows, counts, widths)
         self.refined += refined
         return int(unsound)
 
@@ -239,7 +250,9 @@ def _cut(keys: Pointer, count: int, wanted: int) -> float:
 
 
 @routine
-def settle(ledger: Ledger, query: int, keys: Pointer, rows: Pointer, count: int) -> tuple[int, int]:
+def settle(
+    ledger: Ledger, query: int, keys: Pointer, rows: Pointer, count: int, width: float
+) -> tuple[int, int]:
     """`Collector.offer` for one query: (rows refined, an unsound row or -1). It overwrites its input.
 
     The best K keys go first and raise the floor, and then ever larger waves of those still above it. Within
@@ -261,7 +274,8 @@ def settle(ledger: Ledger, query: int, keys: Pointer, rows: Pointer, count: int)
             if row >= 0 and not (key < floor_of(ledger, query) or _group_is_ahead(ledger, query, row, key)):
                 columns = _holder(ledger, row)
                 square = restore_stored(ledger.rule, columns, row - columns.start, restored)
-                unsound = row if refine(ledger, query, row, restored, square) > key else unsound
+                truth = refine(ledger, query, row, restored, square)
+                unsound = row if truth > key or truth + width < key < np.inf else unsound
                 refined += 1
             if i < count:
                 key, row = keys[i], rows[i]
@@ -291,14 +305,13 @@ def _begin(ledger: Ledger, queries: Packed, room: int, max_distance: float) -> N
 
 @kernel
 def _offer(
-    ledger: Ledger, first: int, keys: np.ndarray, rows: np.ndarray, counts: np.ndarray
+    ledger: Ledger, first: int, keys: np.ndarray, rows: np.ndarray, counts: np.ndarray, widths: np.ndarray
 ) -> tuple[int, int]:
     refined, unsound = 0, -1
     for i in range(counts.size):
         at = i * keys.shape[1]
-        done, row = settle(
-            ledger, first + i, pointer(keys, np.float64) + at, pointer(rows, np.int64) + at, counts[i]
-        )
+        its_keys, its_rows = pointer(keys, np.float64) + at, pointer(rows, np.int64) + at
+        done, row = settle(ledger, first + i, its_keys, its_rows, counts[i], widths[i])
         refined, unsound = refined + done, max(unsound, row)
     return refined, unsound
 

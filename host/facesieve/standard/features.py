@@ -94,8 +94,10 @@ class Features:
 
     def __getitem__(self, rows: Any) -> Features:
         """Some rows, picked as numpy would. A single feature counts as one row."""
-        if isinstance(rows, tuple):
-            raise InputError("Features are indexed by row only; index .values for single numbers")
+        if not isinstance(rows, slice) and (isinstance(rows, tuple | None) or np.ndim(rows) > 1):
+            raise InputError(
+                "Features take one index, a slice or a flat list of rows; index .values for more"
+            )
         picked: Any = object.__new__(Features)
         single = self.values.ndim == 1
         picked.values, picked.scale, picked.offset = (
@@ -134,7 +136,7 @@ class Features:
     def packed(self) -> Packed:
         values = np.ascontiguousarray(self.values, self.dtype)
         raw = frozen((values if values.ndim == 2 else values[None]).view(np.uint8))
-        return Packed(raw, KINDS[values.dtype], _packed(self.scale), _packed(self.offset))
+        return Packed(raw, KINDS[values.dtype], _packed(self.scale, len(raw)), _packed(self.offset, len(raw)))
 
     def to_bytes(self) -> bytes:
         """A raw record for each row: the values padded with zeros, then the scalars, all little-endian."""
@@ -245,5 +247,5 @@ def _scalars(given: ArrayLike, name: str, shape: tuple[int, ...]) -> np.ndarray:
     return np.broadcast_to(scalars, shape)
 
 
-def _packed(scalars: np.ndarray | None) -> np.ndarray:
-    return _ABSENT if scalars is None else frozen(np.array(scalars, ndmin=1))
+def _packed(scalars: np.ndarray | None, count: int) -> np.ndarray:
+    return _ABSENT if scalars is None else frozen(np.full(count, scalars, np.float32))

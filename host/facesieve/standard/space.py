@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from facesieve.standard.distance import EUCLIDEAN, Rule, restore_row
 from facesieve.standard.features import MAX_DIM, Features, Packed, feature_dtype, padded_dim
 
 METRICS = ("cosine", "euclidean", "normalized_euclidean")
-LIMIT = 1e75  # of norms, S and C, so that no product in a distance overflows or underflows float64
+LIMIT = 1e75  # of norms, S and C, so that the product of two squared norms stays within float64
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,9 @@ class Space:
         padded_dim(self.dim)
         if not isinstance(self.metric, str) or self.metric not in METRICS:
             raise InputError(f"metric must be one of {', '.join(METRICS)}, not {self.metric!r}")
-        if not isinstance(self.s, Real) or not 1 / LIMIT <= float(self.s) <= LIMIT:
+        if not isinstance(self.s, Real) or not 1 / LIMIT <= _plain(self.s) <= LIMIT:
             raise InputError(f"s must be a positive number from {1 / LIMIT:g} to {LIMIT:g}, not {self.s!r}")
-        if not isinstance(self.c, Real) or not abs(float(self.c)) <= LIMIT:
+        if not isinstance(self.c, Real) or not abs(_plain(self.c)) <= LIMIT:
             raise InputError(f"c must be a number from {-LIMIT:g} to {LIMIT:g}, not {self.c!r}")
         for name, kind in (("dim", int), ("dtype", feature_dtype), ("s", float), ("c", float)):
             object.__setattr__(self, name, kind(getattr(self, name)))
@@ -69,6 +70,11 @@ class Space:
         if peak == 0:
             return f"is a zero vector, which has no direction for the {self.metric} metric"
         return f"has a norm above {LIMIT:g}" if peak > 1 else f"has a norm below {1 / LIMIT:g}"
+
+
+def _plain(number: Any) -> Any:
+    """A Python number, which compares with any float without overflowing."""
+    return number.item() if isinstance(number, np.generic) else number
 
 
 @inline

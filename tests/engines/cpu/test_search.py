@@ -114,7 +114,7 @@ def test_more_queries_than_one_batch():
 
 def test_more_hits_than_room_take_a_second_pass(large, monkeypatch):
     rows, queries, table = large
-    monkeypatch.setattr(collector, "_RANGE_ROOM", 1000)
+    monkeypatch.setattr(collector, "RANGE_ROOM", 1000)
     monkeypatch.setattr(collector, "_GROUP_SEARCH", 10)
     hits = CpuEngine().search(rows, queries[:4], None, 0.3, None, None)
     cases.assert_exact(hits, table[:4], None, 0.3)
@@ -123,6 +123,18 @@ def test_more_hits_than_room_take_a_second_pass(large, monkeypatch):
     cases.assert_exact(
         CpuEngine().search(rows, queries[:2], 11, 0.5, None, groups), table[:2], 11, 0.5, None, groups
     )
+
+
+@pytest.mark.parametrize(("subjects", "k"), [(10, None), (20_000, 17_000)])
+def test_the_best_of_every_group_does_not_hold_every_row(large, subjects, k):
+    rows, queries, table = large
+    groups = (1 + np.arange(len(rows)) % subjects).astype(np.int32)
+    tracemalloc.start()
+    hits = CpuEngine().search(rows, queries, k, np.inf, None, groups)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    cases.assert_exact(hits, table, k, groups=groups)
+    assert peak < 64e6
 
 
 def test_many_callers_at_once(large):

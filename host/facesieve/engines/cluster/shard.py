@@ -27,7 +27,7 @@ class Outline(NamedTuple):
     @classmethod
     def of(cls, rows: Rows) -> "Outline":
         parts = zip(rows.segments, rows.starts, rows.lengths, strict=True)
-        return cls(rows.space, rows.centre.tobytes(), tuple((x.id, x.capacity, *span) for x, *span in parts))
+        return cls(rows.space, rows.centre.tobytes(), tuple((x.id, x.capacity, at, n) for x, at, n in parts))
 
 
 class Shard:

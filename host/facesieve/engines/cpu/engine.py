@@ -12,6 +12,7 @@ from facesieve.errors import InputError
 from facesieve.native.jit import frozen
 from facesieve.native.threads import cores, share
 from facesieve.sieve import Collector, Hits, Rows, bound_queries
+from facesieve.sieve.collector import RANGE_ROOM
 from facesieve.standard import Features
 
 MAX_BATCH = 256  # queries in one scan
@@ -57,9 +58,16 @@ class CpuEngine:
         allowed = _NO_MASK if mask is None else frozen(mask)
 
         def answer(batch: Features) -> Hits:
-            return _scan_batch(
-                Collector(rows, batch, k, max_distance, groups), rows, batch, allowed, room, down
-            )
+            collector = Collector(rows, batch, k, max_distance, groups)
+            _scan(collector, rows, batch, allowed, room, down)
+            if not collector.overflowed():
+                return collector.hits("cpu", 1)
+            if groups is not None and len(batch) > 1:
+                # Most of these hits will be dropped for a better one of their group: hold few at a time.
+                few = max(1, len(batch) * RANGE_ROOM // (2 * max(RANGE_ROOM, collector.ledger.labels.size)))
+                return Hits.concatenate([answer(batch[at : at + few]) for at in range(0, len(batch), few)])
+            _scan(collector, rows, batch, allowed, room, down)
+            return collector.hits("cpu", 2)
 
         if count <= step:
             return answer(queries)
@@ -74,17 +82,12 @@ class CpuEngine:
         """This engine holds nothing."""
 
 
-def _scan_batch(
+def _scan(
     collector: Collector, rows: Rows, queries: Features, mask: np.ndarray, room: int, threads: int
-) -> Hits:
+) -> None:
     terms = bound_queries(rows.space, rows.centre, queries, PATH.levels)
-    words = work_words(len(queries), rows.space.width, room)
-    claimed, passes = np.zeros(1, np.int64), 0
-
-    def work() -> int:
-        return scan(collector.ledger, terms, mask, claimed, room, np.empty(words, np.int64))
-
-    while not passes or collector.overflowed():
-        claimed[0], passes = 0, passes + 1
-        collector.refined += sum(share(work, threads))
-    return collector.hits("cpu", passes)
+    words, claimed = work_words(len(queries), rows.space.width, room), np.zeros(1, np.int64)
+    refined = share(
+        lambda: scan(collector.ledger, terms, mask, claimed, room, np.empty(words, np.int64)), threads
+    )
+    collector.refined += sum(refined)

@@ -78,7 +78,7 @@ def work_words(queries: int, width: int, room: int) -> int:
 @routine
 def _settle(ledger: Ledger, work: Work, query: int) -> None:
     count, at = work.pending[query], query * work.room
-    work.counters[REFINED] += settle(ledger, query, work.keys + at, work.rows + at, count)[0]
+    work.counters[REFINED] += settle(ledger, query, work.keys + at, work.rows + at, count, np.inf)[0]
     work.counters[SETTLED] += count
     work.pending[query] = 0
 
