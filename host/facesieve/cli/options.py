@@ -61,7 +61,8 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
 
 def with_options(gathering: Callable[..., None], gathered: str, kinds: dict[str, Any]) -> Callable[..., None]:
     """Show Typer the options `kinds` in place of the argument `gathered` of the command that is wrapped."""
-    own = [each for each in inspect.signature(gathering).parameters.values() if each.name != gathered]
+    signature = inspect.signature(gathering, eval_str=True)  # Typer 0.29 leaves a made one's strings alone
+    own = [each for each in signature.parameters.values() if each.name != gathered]
     keyword = inspect.Parameter.KEYWORD_ONLY
     more = [inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in kinds.items()]
     gathering.__signature__ = inspect.Signature(own + more)  # type: ignore[attr-defined]
