@@ -32,7 +32,7 @@ $(PYNQ_VENV)/pynq.ok: pyproject.toml
 
 # RUN finds the project's own python and facesieve first.
 RUN_VENV = $(if $(filter pynq,$(DRIVER)),$(PYNQ_VENV),$(VENV))
-RUN_OK   = $(if $(filter pynq,$(DRIVER)),$(PYNQ_VENV)/pynq.ok,$(VENV)/dev.ok)
+RUN_OK   = $(if $(filter pynq,$(DRIVER)),$(PYNQ_VENV)/pynq.ok,$(VENV)/sim.ok)
 RUN_PATH = PATH="$(abspath $(RUN_VENV))/bin:$$PATH"
 CHECK    = facesieve bench --engine card --driver $(or $(DRIVER),xrt)
 DEMO     = $(if $(filter pynq,$(DRIVER)),$(CHECK) --rows 10000,facesieve demo --engine card)

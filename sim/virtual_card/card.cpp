@@ -154,7 +154,7 @@ int Card::submit(Command command, int event_fd) {
     if (unit >= units_.size()) return EINVAL;
     command->state = ERT_CMD_STATE_QUEUED;
     units_[unit].queue.push_back({std::move(command), event_fd});
-    changed_.notify_all();
+    if (all_started()) changed_.notify_all();
     return 0;
 }
 
@@ -188,8 +188,8 @@ bool Card::run(const std::vector<std::shared_ptr<Region>>& regions) {
     for (size_t n = 1; n + 1 < regions.size(); n++) lanes.push_back(regions[n]->bytes.get());
     uint8_t* results = regions.back()->bytes.get();
 
-    if (fault == Fault::corrupt_rows)  // some bits of every sixteenth byte in the first lane are stuck high
-        for (uint64_t n = 7; n < regions[1]->size; n += 16) regions[1]->bytes.get()[n] |= 0x3C;
+    if (fault == Fault::corrupt_rows)  // the first lane reads two bytes of each word as 127
+        for (uint64_t n = 8; n < regions[1]->size; n += 32) regions[1]->bytes.get()[n] = 0x7F;
     const char* error = pass_(logic_, regions[0]->bytes.get(), lanes.data(), results);
     if (fault == Fault::corrupt_results) results[0] ^= 1;
     if (error) fprintf(stderr, "virtual card: %s\n", error);
@@ -198,14 +198,15 @@ bool Card::run(const std::vector<std::shared_ptr<Region>>& regions) {
 }
 
 // The units are joined by streams, so none can finish until all have been started.
+bool Card::all_started() const {
+    auto idle = [](const Unit& unit) { return unit.queue.empty(); };
+    return !units_.empty() && std::none_of(units_.begin(), units_.end(), idle);
+}
+
 void Card::serve() {
-    auto started = [&] {
-        return !units_.empty() &&
-               std::none_of(units_.begin(), units_.end(), [](Unit& unit) { return unit.queue.empty(); });
-    };
     std::unique_lock guard(mutex_);
     while (true) {
-        changed_.wait(guard, started);
+        changed_.wait(guard, [&] { return all_started(); });
         panel.hung = panel.fault == Fault::hang;
         if (panel.hung) {
             changed_.wait_for(guard, std::chrono::milliseconds(5));

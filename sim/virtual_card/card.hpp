@@ -74,6 +74,7 @@ private:
     void publish(const std::string& name, const std::string& content) const;
     std::vector<std::shared_ptr<Region>> arguments();
     bool run(const std::vector<std::shared_ptr<Region>>& regions);
+    bool all_started() const;
     void serve();
 
     const std::string folder_;  // the card's folder in sysfs

@@ -44,10 +44,14 @@ def main():
 
         upload = measure(panel, lambda: gallery.search(queries[0]))
         print(f"first search, which uploads {upload['bytes_to_device'] / 1e6:.0f} MB: {upload['host']:.2f} s")
-        searches = [measure(panel, lambda six=six: gallery.search(six)) for six in np.split(queries, options.searches)]
+        searches = [
+            measure(panel, lambda six=six: gallery.search(six)) for six in np.split(queries, options.searches)
+        ]
     single = [search for search in searches if search["passes"] == 1]
     times = 1e3 * np.array([search["host"] for search in single])
-    print(f"six queries, K = 10: median {np.median(times):.2f} ms, from {times.min():.2f} to {times.max():.2f}")
+    print(
+        f"six queries, K = 10: median {np.median(times):.2f} ms, from {times.min():.2f} to {times.max():.2f}"
+    )
     print(f"{len(single)} of {len(searches)} searches took one pass")
     for name in ("allocations", "syncs_to_device", "syncs_from_device"):
         print(f"{name}: at most {max(search[name] for search in single)}")

@@ -67,6 +67,17 @@ def test_damaged_hbm_is_a_fault_and_is_loaded_again():
         same_as_cpu(engine, rows, VALUES[:1])
 
 
+@pytest.mark.parametrize("values", ["int8", "float16"])
+def test_a_key_that_is_too_high_is_a_fault(values):
+    rows = rows_of(VALUES)
+    with golden_engine(values=values) as engine:
+        engine.load(rows)
+        for part in Shape(engine.build, 128).lane(engine.devices[0].buffers[0].device):
+            part[0, 1] = part[0, 0]  # row 3 now reads as row 0
+        with pytest.raises(CardFault, match="row 3 that is out of its bound"):
+            same_as_cpu(engine, rows, VALUES[:1])
+
+
 def test_a_card_that_ignores_the_cursor_cannot_loop_for_ever():
     class Forgetful(GoldenDevice):
         def execute(self, job, banks, results):

@@ -24,7 +24,7 @@ def test_real_faces_give_the_cpu_engines_top_10(name):
 
 
 def check_every_bound(values, features, queries):
-    """A search for every row refines them all, and a key below its row's closeness is a fault."""
+    """A search for every row refines them all, and a key out of its bound, on either side, is a fault."""
     with golden_engine(values=values, depth=600, queries=4) as engine:
         for metric in METRICS:
             rows, table = rows_of(features, metric=metric), distances(features, queries, metric)

@@ -8,6 +8,7 @@ import json
 import sys
 import zlib
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -108,7 +109,7 @@ class Build:
     def to_json(self) -> str:
         return json.dumps(asdict(self))
 
-    @property
+    @cached_property
     def fingerprint(self) -> int:
         """32 bits that the writer adds to every result, to tie the logic to its description."""
         return zlib.crc32(self.to_json().encode())

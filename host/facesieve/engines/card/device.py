@@ -1,8 +1,8 @@
 """The engine's `Device` on a loaded card: clear errors, whole passes, and safety after a hang."""
 
+import _signal as signal  # without the enums of `signal`, which cost 20 µs a pass
 import ctypes
 import os
-import signal
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -33,8 +33,15 @@ def _keep_for_ever(thing: object) -> None:
 _unfinished: set["Run"] = set()
 _keep_for_ever(_unfinished)
 _devices: weakref.WeakSet["Device"] = weakref.WeakSet()
+
+
+def _disown_devices() -> None:
+    for device in _devices:
+        device.disown()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: [device.disown() for device in _devices])
+    os.register_at_fork(after_in_child=_disown_devices)
 
 
 def hung_cards() -> set[str]:

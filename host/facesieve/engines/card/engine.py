@@ -104,7 +104,8 @@ class CardEngine:
             batch = queries[first : first + step]
             collector = Collector(rows, batch, k, max_distance, groups)
             with self._holding(rows, stop):
-                encoded = Queries.encode(self.build, rows, batch, self._resident.near_radius)
+                resident = self._resident
+                encoded = Queries.encode(self.build, rows, batch, resident.near_radius, resident.peaks)
                 search = Search(shares, encoded, collector, math.inf if max_passes is None else max_passes)
                 unfinished.append(search.run())
             hits.append(collector.hits("card", search.passes))

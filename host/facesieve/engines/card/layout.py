@@ -5,10 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from facesieve.engines.card.build import TERM_BYTES, TILE_ROWS, WORD_BYTES, Build
+from facesieve.native.jit import kernel
 
 NO_ROW = 0xFFFFFFFF  # in an empty entry of the results
 _HEADER_PARTS = 8  # the length, and the Header of config.h
 _QUERY_PARTS = 3 + 10  # a query's settings and factors
+_NO_MASK = np.empty(0, np.uint8)
+_FLAWS = ("keys that are out of order", "a row that is out of range", "a row that is masked out")
 
 
 class Shape(NamedTuple):
@@ -106,19 +109,45 @@ class Results(NamedTuple):
         if fingerprint != build.fingerprint:
             raise ValueError(f"results from logic that was not built as {build.name}")
 
-        entries = words[: len(job.codes) * build.depth].view(np.int64).reshape(-1, build.depth)
-        keys, rows = (entries >> 32).astype(np.int32), entries & NO_ROW
-        real = rows != NO_ROW
-        # With its row's bits flipped, an entry is one number that falls along the list.
-        ranks, (floors, cursor_keys, cursor_rows) = entries ^ NO_ROW, job.settings.astype(np.int64).T
-        disordered = (ranks[:, 1:] >= ranks[:, :-1]) | ~real[:, :-1]
-        if (disordered & real[:, 1:]).any() or (
-            ranks[:, 0] > (cursor_keys << 32 | cursor_rows ^ NO_ROW)
-        ).any():
-            raise ValueError("keys that are out of order")
-        found = rows[real]
-        if (found >= job.rows).any() or (real & (keys < floors[:, None])).any():
-            raise ValueError("a row that is out of range")
-        if job.mask is not None and not (job.mask[found >> 3] >> (found & 7) & 1).all():
-            raise ValueError("a row that is masked out")
-        return cls(keys, rows, real.sum(axis=1), clocks & 0xFFFFFFFF, clocks >> 32)
+        shape = len(job.codes), build.depth
+        keys, rows, counts = (
+            np.empty(shape, np.int32),
+            np.empty(shape, np.int64),
+            np.empty(shape[0], np.int64),
+        )
+        mask = _NO_MASK if job.mask is None else job.mask
+        if (flaw := _unpack(words.view(np.int64), job.settings, job.rows, mask, keys, rows, counts)) >= 0:
+            raise ValueError(_FLAWS[flaw])
+        return cls(keys, rows, counts, clocks & 0xFFFFFFFF, clocks >> 32)
+
+
+@kernel
+def _unpack(
+    entries: np.ndarray,
+    settings: np.ndarray,
+    row_count: int,
+    mask: np.ndarray,
+    keys: np.ndarray,
+    rows: np.ndarray,
+    counts: np.ndarray,
+) -> int:
+    """Fill in `keys`, `rows` and `counts`. Returns the index of one of _FLAWS, or -1."""
+    queries, depth = keys.shape
+    for query in range(queries):
+        # With its row's bits flipped, an entry is one number, which falls along the list from the cursor.
+        highest = np.int64(settings[query, 1]) << 32 | np.int64(settings[query, 2]) ^ NO_ROW
+        counts[query] = 0
+        for n in range(depth):
+            entry = entries[query * depth + n]
+            keys[query, n], rows[query, n] = key, row = entry >> 32, entry & NO_ROW
+            if row == NO_ROW:
+                continue
+            if entry ^ NO_ROW > highest or counts[query] < n:
+                return 0
+            if row >= row_count or key < settings[query, 0]:
+                return 1
+            if mask.size and not mask[row >> 3] >> (row & 7) & 1:
+                return 2
+            highest = (entry ^ NO_ROW) - 1
+            counts[query] += 1
+    return -1

@@ -3,11 +3,13 @@
 docs/kernels.md has the formats and the proof.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from facesieve.engines.card.build import Build
+from facesieve.native.jit import inline, kernel
 from facesieve.sieve import Rows, bound_queries
 from facesieve.sieve.terms import (
     BIAS,
@@ -30,6 +32,7 @@ _FACTOR_BITS = 25
 _FLOAT32_BIAS = 127 + 23  # a float32 is its 24-bit mantissa times 2**(exponent - this)
 _HALF_DOT_BITS = 25 - HALF_FRACTION_BITS  # a half-precision lane drops the low 25 bits of its sums
 _NEGLIGIBLE = -1024  # the exponent of a factor that is zero
+_UNKNOWN = np.full(4, np.inf)
 
 
 def pack_terms(terms: np.ndarray) -> np.ndarray:
@@ -51,35 +54,29 @@ class Queries(NamedTuple):
     factors: np.ndarray  # int32 (queries, 5, 2): a mantissa and an exponent for each of a row's terms
     units: np.ndarray
     biases: np.ndarray
+    widths: np.ndarray  # how far above a row's closeness a sound card's finite key can be
 
     @classmethod
-    def encode(cls, build: Build, rows: Rows, queries: Features, near_radius: float) -> "Queries":
-        """`near_radius` is a radius that a sorter's worth of rows do not exceed. It only affects speed."""
+    def encode(
+        cls, build: Build, rows: Rows, queries: Features, near_radius: float, peaks: np.ndarray = _UNKNOWN
+    ) -> "Queries":
+        """`near_radius` is a radius that a sorter's worth of rows do not exceed. It only affects speed.
+
+        `peaks` is the largest size of each of the rows' four terms. It only affects `widths`.
+        """
         half = build.values == "float16"
         own_codes = half and rows.space.dtype == np.float16
         narrow, terms = bound_queries(rows.space, rows.centre, queries, 32767 if half else 127, own_codes)
         codes = np.zeros((len(narrow), rows.space.padded), narrow.dtype)
         codes[:, : narrow.shape[1]] = narrow
-
-        # The unit is the query's step times a power of two, so S is the row's scale, shifted.
-        steps, biases = terms[:, STEP], terms[:, BIAS]
-        span = _HEADROOM * (terms[:, LENGTH] + terms[:, MISS] + near_radius) ** 2
-        span += 2 * np.abs(np.where(biases < np.inf, biases, 0))
-        base = np.where(steps > 0, steps, 1)
-        shifts = np.frexp(span / base)[1] - 31
-        units = np.ldexp(base, shifts)
-
-        exact = np.empty((len(codes), 5))
-        exact[:, 0] = np.ldexp(np.sign(steps), -shifts)  # the dot product takes this mantissa's place
-        exact[:, 1] = np.ldexp(terms[:, CODE_SUM], -shifts)  # an offset may be negative, so this is exact
-        exact[:, 2], exact[:, 3], exact[:, 4] = -1 / units, terms[:, LENGTH] / units, terms[:, MISS] / units
-        exact[:, 2:] = np.nextafter(exact[:, 2:], np.inf)
-        fractions, exponents = np.frexp(exact)
-        exponents[:, 0] += _FACTOR_BITS - 1 + half * _HALF_DOT_BITS
-        factors = np.empty((len(codes), 5, 2), np.int32)
-        factors[..., 0] = np.ceil(fractions * 2.0**_FACTOR_BITS)
-        factors[..., 1] = np.where(exact == 0, _NEGLIGIBLE, exponents - _FACTOR_BITS - _FLOAT32_BIAS)
-        return cls(codes, factors, units, biases)
+        count = len(codes)
+        encoded = cls(
+            codes, np.empty((count, 5, 2), np.int32), np.empty(count), terms[:, BIAS], np.empty(count)
+        )
+        _encode(
+            terms, half * _HALF_DOT_BITS, near_radius, peaks, encoded.factors, encoded.units, encoded.widths
+        )
+        return encoded
 
     def closeness(self, which: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """What `keys`, (len(which), n), are bounds of. The added 1 covers float64's rounding."""
@@ -92,3 +89,54 @@ class Queries(NamedTuple):
         with np.errstate(over="ignore"):
             keys = np.floor((floors - self.biases[which]) / self.units[which]) - 2
         return np.minimum(np.maximum(keys, KEY_MIN), KEY_MAX).astype(np.int32)
+
+
+@kernel
+def _encode(
+    terms: np.ndarray,
+    dropped_bits: int,
+    near_radius: float,
+    peaks: np.ndarray,
+    factors: np.ndarray,
+    units: np.ndarray,
+    widths: np.ndarray,
+) -> None:
+    for i in range(len(terms)):
+        step, length, miss, bias = terms[i, STEP], terms[i, LENGTH], terms[i, MISS], terms[i, BIAS]
+
+        # The unit is the query's step times a power of two, so S is the row's scale, shifted.
+        span = _HEADROOM * (length + miss + near_radius) ** 2 + (2 * abs(bias) if bias < np.inf else 0.0)
+        base = step if step > 0 else 1.0
+        shift = math.frexp(span / base)[1] - 31
+        units[i] = unit = math.ldexp(base, shift)
+
+        exact = (
+            math.ldexp(np.sign(step), -shift),  # the dot product takes this mantissa's place
+            math.ldexp(terms[i, CODE_SUM], -shift),  # an offset may be negative, so this is exact
+            np.nextafter(-1 / unit, np.inf),
+            np.nextafter(length / unit, np.inf),
+            np.nextafter(miss / unit, np.inf),
+        )
+        for n in range(5):
+            fraction, exponent = math.frexp(exact[n])
+            exponent += 0 if n else _FACTOR_BITS - 1 + dropped_bits
+            factors[i, n, 0] = math.ceil(fraction * 2.0**_FACTOR_BITS)
+            factors[i, n, 1] = exponent - _FACTOR_BITS - _FLOAT32_BIAS if exact[n] else _NEGLIGIBLE
+        widths[i] = _width(terms[i], factors[i], unit, dropped_bits, peaks)
+
+
+@inline
+def _width(
+    query: np.ndarray, factors: np.ndarray, unit: float, dropped_bits: int, peaks: np.ndarray
+) -> float:
+    """The most by which a key can exceed the closeness, or infinity if some row's key may saturate."""
+    scale, error, radius = peaks[SCALE], peaks[ERROR], peaks[RADIUS]
+    square = (radius + query[LENGTH] + query[MISS]) ** 2  # no row is farther from the query than its root
+    if not square < 2.0**30 * unit:
+        return np.inf
+    for n, term in enumerate((scale, peaks[OFFSET], radius * radius / 2, error, radius)):
+        if term and math.frexp(term)[1] + 127 + factors[n, 1] > 0:  # one above its exponent in float32
+            return np.inf
+    dot_step = math.ldexp(scale * query[STEP], dropped_bits + 1) if dropped_bits else 0.0
+    rounding = 2.0**-16 * square + 2.0**-34 + 16 * unit + dot_step
+    return 2.1 * (error * query[LENGTH] + radius * query[MISS]) + rounding

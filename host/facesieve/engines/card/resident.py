@@ -31,6 +31,7 @@ class Resident:
         self._held: list[tuple[int, int]] = []  # (segment id, rows) of the rows known to be in place
         self._extent = 0  # no row from here on has been written
         self._radii = np.empty(0, np.float32)  # the smallest of the rows held
+        self.peaks = np.zeros(4)  # the largest size of each term, among rows whose keys are finite
 
     @property
     def near_radius(self) -> float:
@@ -52,6 +53,8 @@ class Resident:
         for first, segment, start, end in self._pieces(rows, valid, stop):
             values, terms = self._encode(segment, start, end)
             self._deal(first, values.view(np.uint8), pack_terms(terms).view(np.uint8))
+            sizes = np.abs(terms[: len(self.peaks)])
+            self.peaks = np.maximum(self.peaks, sizes.max(axis=1, where=sizes < np.inf, initial=0))
             radii = np.concatenate([self._radii, terms[RADIUS][terms[RADIUS] > 0]])
             self._radii = np.sort(radii)[: self._build.depth]
         self._send(valid, stop)
@@ -147,7 +150,7 @@ class Resident:
         self._erase(np.arange(start, self._extent))
         self._extent = min(start, self._extent)
         if not start:
-            self._radii = self._radii[:0]
+            self._radii, self.peaks = self._radii[:0], np.zeros(4)
 
     def _erase(self, rows: np.ndarray) -> None:
         if not len(rows):

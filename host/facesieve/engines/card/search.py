@@ -58,6 +58,8 @@ class Search:
         return self._left >= self._collector.floors
 
     def _queue(self, progress: _Progress) -> None:
+        if not progress.waiting:
+            return
         share, queries, floors = progress.share, self._queries, self._collector.floors
         room = share.card.device.build.queries
         while progress.waiting and share.card.has_free_slot:
@@ -86,12 +88,17 @@ class Search:
         keys, rows, counts, _, _ = share.card.finish()
         bounds, numbers = self._queries.closeness(which, keys), share.rows.start + rows * share.rows.step
         # The collector takes queries that follow each other, as those of a first pass do.
-        together = (np.diff(which) == 1).all()
+        together = which.tolist() == list(range(which[0], which[0] + len(which)))
         for part in [slice(None)] if together else [slice(i, i + 1) for i in range(len(which))]:
-            unsound = self._collector.offer(bounds[part], numbers[part], counts[part], int(which[part][0]))
+            first, widths = int(which[part][0]), self._queries.widths[which[part]]
+            unsound = self._collector.offer(bounds[part], numbers[part], counts[part], first, widths)
             if unsound >= 0:
                 raise CardFault(share.card.device, f"a key for row {unsound} that is out of its bound")
 
-        progress.settings[which, 1], progress.settings[which, 2] = keys[:, -1], rows[:, -1] + 1
-        progress.bounds[which] = bounds[:, -1]
-        progress.waiting.extend(which[counts == keys.shape[1]].tolist())  # a shorter list has reached its end
+        floors = self._collector.floors
+        for i, query in enumerate(which.tolist()):
+            # A shorter list has reached its end.
+            if counts[i] == keys.shape[1] and not bounds[i, -1] < floors[query]:
+                progress.settings[query, 1:] = keys[i, -1], rows[i, -1] + 1
+                progress.bounds[query] = bounds[i, -1]
+                progress.waiting.append(query)
