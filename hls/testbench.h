@@ -98,13 +98,13 @@ bool write(const std::string &folder, Kernel kernel) {
 #define TEST_JOB_LINK(n) , jobs[n]
 #define TEST_BANK(n) banks[n].data(),
 
-#define TEST_FEEDER(folder, least)                                                               \
-  testbench::feed(folder, least, [](const uint32_t *job, Link<32> &settings, Link<32> jobs[]) { \
-    facesieve_feed(job, settings EACH_UNIT(TEST_JOB_LINK));                                      \
-  })
-#define TEST_UNIT(folder, least, unit)                                                                \
-  testbench::scan(folder, least, unit, [](std::vector<Word> banks[], Link<32> &job, Link<512> &keys) { \
-    OF_UNIT(facesieve_scan, unit)(OF_UNIT(EACH_LANE_, unit)(TEST_BANK) job, keys);                    \
-  })
-#define TEST_WRITER(folder) \
-  testbench::write(folder, [](uint64_t *results, Link<64> &sorted) { facesieve_write(results, sorted); })
+// These define the callers that `feed` and `scan` take. They are plain functions and not lambdas, because
+// co-simulation pastes its own declarations in front of the function that calls the kernel.
+#define CALL_FEEDER                                                                   \
+  static void call_feeder(const uint32_t *job, Link<32> &settings, Link<32> jobs[]) { \
+    facesieve_feed(job, settings EACH_UNIT(TEST_JOB_LINK));                           \
+  }
+#define CALL_UNIT(unit)                                                                             \
+  static void OF_UNIT(call_unit, unit)(std::vector<Word> banks[], Link<32> &job, Link<512> &keys) { \
+    OF_UNIT(facesieve_scan, unit)(OF_UNIT(EACH_LANE_, unit)(TEST_BANK) job, keys);                  \
+  }

@@ -12,6 +12,10 @@ include settings.mk
 export HLS PART CLOCK_MHZ SORTER_STREAMS
 # Vitis runs Makefiles of its own, which must not inherit TARGET=hw.
 unexport MAKEFLAGS MFLAGS BUILD TARGET
+# On Ubuntu, the compilers that come with Vitis may not find the system's crti.o without this.
+ifneq ($(wildcard /usr/lib/x86_64-linux-gnu),)
+  export LIBRARY_PATH ?= /usr/lib/x86_64-linux-gnu
+endif
 
 .DELETE_ON_ERROR:
 .SECONDARY:

@@ -2,7 +2,7 @@
 set vectors [file normalize ../vectors]
 
 open_project $::env(KERNEL)
-open_solution solution
+open_solution -flow_target vitis solution
 
 csim_design -argv $vectors
 cosim_design -rtl verilog -argv $vectors

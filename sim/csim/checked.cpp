@@ -2,13 +2,18 @@
 #include "kernels.h"
 #include "testbench.h"
 
-#define AND_UNIT(unit) &&TEST_UNIT(folder, 0, unit)
+CALL_FEEDER
+EACH_UNIT(CALL_UNIT)
+
+#define TEST_UNIT(unit) good &= testbench::scan(folder, 0, unit, call_unit##unit);
 
 int main(int argc, char **argv) {
   bool good = argc > 1;
   const std::string failure = csim::run([&] {
     for (const std::string &folder : std::vector<std::string>(argv + 1, argv + argc)) {
-      good &= TEST_FEEDER(folder, 0) EACH_UNIT(AND_UNIT) && TEST_WRITER(folder);
+      good &= testbench::feed(folder, 0, call_feeder);
+      EACH_UNIT(TEST_UNIT)
+      good &= testbench::write(folder, facesieve_write);
     }
   });
   std::puts(failure.c_str());
