@@ -23,7 +23,7 @@ vitis:
 build/%/vitis/settings.mk: build/%/parameters.h build/%/build.json bitstreams/vitis/settings.py
 	$(BIN)/python -m bitstreams.vitis.settings bitstreams/$*/build.toml $(@D)
 
-csynth: vitis build/$(BUILD)/vitis/settings.mk | tools ## synthesise BUILD's HLS kernels with Vitis, and check II and budgets
+csynth: vitis build/$(BUILD)/vitis/settings.mk ## synthesise BUILD's HLS kernels with Vitis, and check II and budgets
 	+$(VITIS_MAKE) build/$(BUILD)/vitis csynth
 	$(BIN)/python -m bitstreams.vitis.check bitstreams/$(BUILD)/build.toml build/$(BUILD)/vitis
 

@@ -13,7 +13,7 @@ $(AP_TYPES)/ap_int.h: | $(BIN)/python
 
 .PRECIOUS: build/%/parameters.h build/%/build.json build/%/sorter.args
 build/%/parameters.h build/%/build.json build/%/sorter.args: bitstreams/%/build.toml \
-		sim/csim/parameters.py host/facesieve/engines/card/build.py | $(VENV)/dev.ok
+		sim/csim/parameters.py host/facesieve/engines/card/build.py | $(VENV)/sim.ok
 	$(BIN)/python -m sim.csim.parameters $< $(@D)
 
 # The Verilated sorter. Builds with the same parameters share one, through a link and under a lock.

@@ -19,7 +19,7 @@ def make(tree: Path, *arguments: str, path: str | None = None) -> subprocess.Com
     """Run Make there with this Python, which it is told is up to date. `path` replaces PATH."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
     environment["PATH"] = path or os.environ["PATH"]
-    installed = [f"--old-file={sys.prefix}/{name}" for name in ("bin/python", "core.ok", "dev.ok")]
+    installed = [f"--old-file={sys.prefix}/{name}" for name in ("bin/python", "core.ok", "dev.ok", "sim.ok")]
     command = ["make", f"VENV={sys.prefix}", *installed, *arguments]
     return subprocess.run(
         command, cwd=tree, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True

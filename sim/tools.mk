@@ -16,8 +16,18 @@ define install_tools
 	$(APT_GET) install -y --no-install-recommends $(MISSING_TOOLS)
 endef
 
+# Ubuntu 22.04, the usual home of Vitis, packages Verilator 4.038 and Yosys 0.9.
+define refuse_old_tools
+	@old=$$({ verilator --version; yosys -V; } | grep -oE '^(Verilator [0-4]\.[0-9]+|Yosys 0\.(1?[0-9]|2[0-2])\b)'); \
+	test -z "$$old" || { \
+	  echo "The card's simulation needs Verilator 5 and Yosys 0.23 or later, and found:" $$old; \
+	  echo "Put newer ones first on the PATH, such as those of: conda install -c conda-forge verilator yosys"; \
+	  exit 1; } >&2
+endef
+
 .PHONY: tools
 tools: ## install g++, Icarus Verilog, Verilator and Yosys, where missing
-	$(if $(MISSING_TOOLS),$(install_tools),@:)
+	$(if $(MISSING_TOOLS),$(install_tools))
+	$(refuse_old_tools)
 
 TEST_NEEDS += tools

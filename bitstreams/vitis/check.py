@@ -13,8 +13,9 @@ from xml.etree.ElementTree import Element
 
 from bitstreams.vitis.settings import source_of
 from facesieve.engines.card.build import SORTER, Build
+from sim.model import estimate
 from sim.model.boards import Area
-from sim.model.floor_plan import place, sorter_area
+from sim.model.floor_plan import place
 from sim.rtl import ROOT
 
 PIPELINED = re.compile(r"^ *(\w+):.*\n\s*for \(.*\{\n#pragma HLS pipeline", re.MULTILINE)
@@ -94,7 +95,7 @@ def check(build: Build, folder: Path) -> list[str]:
         for log in folder.glob(f"{report.kernel}.log"):
             for warning in sorted(set(STALLING.findall(log.read_text(encoding="utf-8", errors="replace")))):
                 print(f"  note: {warning}")
-    plan = place(build, {report.kernel: report.area for report in reports} | {SORTER: sorter_area(build)})
+    plan = place(build, {report.kernel: report.area for report in reports} | {SORTER: estimate.sorter(build)})
     return [*(miss for report in reports for miss in report.misses(build.clock_mhz)), *plan.overruns()]
 
 

@@ -65,6 +65,11 @@ def lane(build: Build) -> dict[str, Area]:
     }
 
 
+def sorter(build: Build) -> Area:
+    """A line through Yosys's counts for three units of ten lanes, so that `make csynth` needs no Yosys."""
+    return Area(lut=143, ff=70) * build.depth + Area(lut=4_250, ff=4_200, bram=1)
+
+
 def kernels(build: Build) -> dict[str, Area]:
     """Each HLS kernel, by name."""
     feed, *scans, write = (kernel.name for kernel in build.kernels)

@@ -30,6 +30,11 @@ def test_the_sorter_keeps_its_entries_in_lut_ram():
     assert (area.dsp, area.bram) == (0, 1)
 
 
+def test_the_report_checks_sorter_is_the_size_that_yosys_counts():
+    counted = dataclasses.astuple(sorter_area(FULL))
+    assert dataclasses.astuple(estimate.sorter(FULL)) == pytest.approx(counted, rel=0.15)
+
+
 def test_a_crowded_slr_is_named():
     overruns = list(plan_of(dataclasses.replace(FULL, lanes=(14, 8, 8))).overruns())
     assert {overrun.split()[0] for overrun in overruns} == {"SLR0"}

@@ -5,7 +5,6 @@ import pytest
 from bitstreams.vitis import check
 from bitstreams.vitis.settings import source_of
 from sim.csim.simulator import build_named
-from sim.model.boards import Area
 from sim.rtl import ROOT
 
 REPORT = """<profile><PerformanceEstimates>
@@ -17,9 +16,8 @@ LOOP = "<outer><TripCount>4</TripCount><outer_{0}><PipelineII>{1}</PipelineII></
 
 
 @pytest.fixture
-def verdict(tmp_path, monkeypatch, capsys):
+def verdict(tmp_path, capsys):
     """Checks good reports for the small build, but for the changes given to facesieve_scan0's."""
-    monkeypatch.setattr(check, "sorter_area", lambda build: Area(lut=5000))
 
     def run(intervals=(), **changes):
         for kernel in build_named("small").kernels:

@@ -70,6 +70,29 @@ def test_a_wrong_name_lists_the_choices(tree, setting, message):
     assert message in run.stdout
 
 
+@pytest.mark.parametrize(
+    ("tool", "version", "old"),
+    [
+        ("verilator", "Verilator 4.038 2020-07-11 rev v4.036", "Verilator 4.038"),
+        ("yosys", "Yosys 0.9 (git sha1 1979e0b)", "Yosys 0.9"),
+        ("yosys", "Yosys 0.22+1 (git sha1 1979e0b)", "Yosys 0.22"),
+        ("yosys", "Yosys 0.100 (git sha1 1979e0b)", None),
+    ],
+)
+def test_a_tool_that_is_too_old_is_named(tree, tmp_path, tool, version, old):
+    (tmp_path / tool).write_text(f"#!/bin/sh\necho '{version}'\n")
+    (tmp_path / tool).chmod(0o755)
+    run = make(tree, "tools", path=f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    assert (run.returncode == 0) == (old is None), run.stdout
+    assert old is None or f"found: {old}\n" in run.stdout
+
+
+def test_the_vitis_targets_install_only_the_sim_extra(tree):
+    arguments = ["--dry-run", "VENV=fresh", "MAKE=true", "csynth", "cosim", "xclbin", "MISSING_TOOLS=yosys"]
+    commands = make(tree, *arguments).stdout
+    assert re.findall(r"(?:pip|apt-get).* install (.*)", commands) == ["-q -e '.[sim]'"]
+
+
 def test_xclbin_compiles_packages_links_and_describes(tree, with_vitis):
     run, calls = with_vitis("xclbin", "BUILD=small", "TARGET=hw_emu")
     assert run.returncode == 0, run.stdout
