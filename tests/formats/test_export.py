@@ -17,6 +17,7 @@ from facesieve.gallery import Chunk
 
 ENDINGS = ["npy", "npz", "csv", "tsv", "jsonl", "parquet", "fvecs", "raw"]
 NASTY = ["007", "=1+1", "'quoted", " padded ", 'a"b,c;d\te', "two\r\nlines", "-5", "李明", "id", "\ufeff@x"]
+NASTY[7] += "e\u0301"  # in other files, the accent would be joined to its letter
 
 
 def contents(gallery):
@@ -123,7 +124,7 @@ def test_a_name_taken_during_an_export_is_not_overwritten(tmp_path):
         (tmp_path / "a.csv").write_text("precious")
         yield Chunk(fs.Features(np.ones((1, 2))))
 
-    with pytest.raises(FileExistsError):
+    with pytest.raises(fs.InputError, match="File exists"):
         formats.write(tmp_path / "a.csv", chunks())
     assert (tmp_path / "a.csv").read_text() == "precious"
 
@@ -134,3 +135,10 @@ def test_a_nul_in_an_id_is_kept_or_refused(tmp_path):
         assert fs.read_features(tmp_path / name)[1::2] == (["a\0"], [{"\0k": "\0v"}])
     with pytest.raises(fs.InputError, match="NUL"):
         formats.write(tmp_path / "a.npz", [Chunk(fs.Features(np.ones((1, 2))), ["a\0"])])
+
+
+def test_an_export_may_have_a_row_named_total(tmp_path):
+    gallery = fs.Gallery(2)
+    gallery.add([1.0, 2.0], "Total")
+    formats.export(gallery, tmp_path / "a.csv")
+    assert fs.read_features(tmp_path / "a.csv").ids == ["Total"]

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import unicodedata
 import zipfile
 
 import numpy as np
@@ -12,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import facesieve as fs
-from facesieve.formats import columns
+from facesieve.formats import Source, columns, export
 
 X = np.array([[0.5, -1.25, 3e-5], [2.5, 0.75, -4.5]])
 IDS, SUBJECTS = ["007", "1.10"], ["Zoë", "李, 明"]
@@ -44,6 +45,7 @@ TABLES = {
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r").rstrip(),
     "titles and gaps": "Staff, 2024\nModel,arcface\n\n" + CLEAN.replace("\n", "\n,,,,\n\n"),
+    "separate accents": unicodedata.normalize("NFD", CLEAN),
     "spare columns": CLEAN.replace("\n", ",,\n"),
     "joined files": CLEAN.replace("\n1.10", "\nid,subject,f0,f1,f2\n1.10"),
     "german": "sep=;\nID;Subject;f0;f1;f2\n007;Zoë;0,5;-1,25;3E-05\n1.10;李, 明;2,5;0,75;-4,5\n",
@@ -164,6 +166,10 @@ BAD = [
     ("a.csv", "id,ID,f0,f1\na,b,1,2\n", "2 columns are named"),
     ("a.csv", "a0,a1,b0,b1\n1,2,3,4\n", "could start at"),
     ("a.csv", "007,0.5,0.25\n008,0.5,0.75\n", "column 1 holds whole numbers"),
+    ("a.csv", "0,1,2\n0.5,0.25,0.75\n", "line 1 may be a header"),
+    ("a.csv", CLEAN + "Total,,3,-0.5,-4.49997\n", "line 4: 'Total' looks like"),
+    ("a.csv", CLEAN + ",Grand total:,,,-4.49997\n", "line 4: 'Grand total:' looks like"),
+    ("a.csv", "a;0,5;1,5\nb;0,5;2,5\n合计;1,0;4,0\n", "line 3: '合计' looks like"),
     ("a.csv", "id,vector\na,[0.1 ... 0.2]\n", "left out"),
     ("a.csv", 'who,repr\na,"[0.1, 0.2]"\n', "among 'who', 'repr'"),
     ("a.csv", "id,model,f0,f1\na,m,1,2\nb,n,3,4\n", "differ in the column model"),
@@ -244,3 +250,40 @@ def test_damage_never_escapes_as_another_exception(samples, data):
 def test_whole_numbers_with_a_scale_are_int8(read):
     features = read("a.csv", "scale,f0,f1\n0.5,-128,3\n").features
     assert (features.dtype, features.restore().tolist()) == (np.int8, [[-64, 1.5]])
+
+
+def test_an_index_of_names_gives_the_ids(read):
+    text = ",f0,f1\nann,0.5,1.5\nbo,2.5,3.5\n"
+    assert read("a.csv", text)[1:3] == (["ann", "bo"], None)
+    assert read("a.csv", text, subject_column="")[1:3] == (None, ["ann", "bo"])
+    assert read("a.csv", ",f0,f1\n0,0.5,1.5\n1,2.5,3.5\n").ids is None
+
+
+def test_results_saved_beside_their_queries_are_no_side_file(tmp_path):
+    np.save(tmp_path / "a.npy", X)
+    (tmp_path / "a.csv").write_text("query,subject,id,distance\n0,ann,a1,0.25\n1,bo,b1,0.5\n")
+    assert fs.read_features(tmp_path / "a.npy")[1:] == (None, None, None)
+
+
+def test_a_source_refuses_a_second_pass_that_would_lack_rows(tmp_path, small_chunks):
+    np.save(tmp_path / "a.npy", np.ones((50, 3)))
+    source = Source(tmp_path / "a.npy")
+    assert fs.Gallery(3).add_chunks(source) == 50
+    with pytest.raises(fs.InputError, match="only once"):
+        fs.Gallery(3).add_chunks(source)
+
+
+@pytest.mark.parametrize(
+    "hints", [{"tag_columns": "site"}, {"id_column": 0}, {"raw": "3,int8,1"}, {"labels": ["a", "b"]}], ids=str
+)
+def test_hints_of_the_wrong_type_are_bad_input(read, hints):
+    with pytest.raises(fs.InputError, match=", not "):
+        read("a.csv", CLEAN, **hints)
+
+
+def test_the_systems_errors_become_the_products(tmp_path):
+    gallery, path = fs.Gallery(3), tmp_path / ("long" * 100 + ".csv")
+    gallery.add(X)
+    for call in (fs.read_features, fs.Gallery.open, lambda path: export(gallery, path)):
+        with pytest.raises(fs.StorageError, match="name too long"):
+            call(path)

@@ -55,6 +55,15 @@ class Hints:
     raw: tuple[int, Any, int] | None = None
     encoding: str | None = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.tag_columns, list | tuple):
+            raise InputError(f"tag_columns must be a list of names, not {self.tag_columns!r}")
+        for name in (self.id_column, self.subject_column, self.feature_column, *self.tag_columns):
+            if not isinstance(name, str | None):
+                raise InputError(f"a column is named by a string, not {name!r}")
+        if self.raw is not None and not (isinstance(self.raw, list | tuple) and len(self.raw) == 3):
+            raise InputError(f"raw must be (dim, dtype, scalars), not {self.raw!r}")
+
 
 class Settings(NamedTuple):
     """What an export records beside each row, so that `add` can make the same gallery again."""

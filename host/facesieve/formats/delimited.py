@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -23,6 +24,8 @@ _DELIMITERS = "\t;,| "  # a decimal comma makes any row look comma-separated, so
 _MARK = "\ufeff"  # Excel reads UTF-8 only after this
 _SAMPLE_LINES = 50
 _NUMBERED_HEADER = 16  # a shorter line such as 0,1,2 is taken for data
+# What a spreadsheet calls a row that it computed from the others.
+_TOTAL = re.compile(r"\s*((grand |sub-?)?totals?|sum|average|[合总總小][计計]|平均值?)\W*", re.IGNORECASE)
 _LIST = re.compile(r"\[\s*(np\.\w+\()?-?[0-9]+[., ]")
 
 
@@ -52,7 +55,9 @@ def only_labels(path: Path, hints: Hints) -> bool:
     with blamed(path), Lines(path, hints.encoding) as lines:
         sample = list(islice(lines.file, _SAMPLE_LINES))
     with suppress(InputError):
-        return not find_layout(_find_table(sample, hints, labels=True).names, hints).has_features
+        names = _find_table(sample, hints, labels=True).names
+        is_results = {"query", "distance"} <= set(names)  # as after `identify staff a.npy > a.csv`
+        return not (is_results or find_layout(names, hints).has_features)
     return False
 
 
@@ -62,16 +67,23 @@ def _gathered(lines: Iterable[str], table: Table) -> Iterator[Columns]:
     end = dimensions[-1] if dimensions else len(table.names)
     labels = {role: n - len(table.names) if n > end else n for role, n in roles.items() if role != "feature"}
     # Exports keep their text exactly. In other files, spaces around a cell are an accident.
-    clean = unmarked if "facesieve" in roles else str.strip
+    exported = "facesieve" in roles
+    clean = unmarked if exported else str.strip
     values = Values(len(dimensions)) if dimensions else None
     kept: list[list[str]] = []
 
     def take() -> Columns:
         columns: Columns = {role: [clean(row[n]) for row in kept] for n, role in enumerate(labels)}
         kept.clear()
+        if "subject" in columns and not exported:  # or Zoë, copied from a Mac, would be a second person
+            columns["subject"] = [unicodedata.normalize("NFC", cell) for cell in columns["subject"]]
         return columns | ({"feature": values.take()} if values else {})
 
     for cells, numbers in _rows(iter(lines), table):
+        if dimensions and not exported and _TOTAL.fullmatch(title := next(filter(None, cells), "")):
+            raise InputError(
+                f"{title!r} looks like a spreadsheet's totals: delete the row, or rename it if it is a face"
+            )
         if numbers is None and table.layout.has_features:
             numbers = [cells[n] for n in dimensions] or number_list(cells[roles["feature"]])
         if numbers is not None:
@@ -132,8 +144,17 @@ def _find_table(sample: list[str], hints: Hints, labels: bool) -> Table:
             if delimiter != " " or (len(cells) > _NUMBERED_HEADER and not re.search("[\t;,|]", line)):
                 layout, widest = find_layout(cells, hints, labels), max(widest, cells, key=len)
                 if layout.roles.keys() - {"model"} if labels else layout.has_features:
+                    free = hints.id_column is None and 0 not in layout.roles.values()
+                    if free and _has_named_rows(cells, sample[start + 1 :], delimiter):
+                        layout.roles.setdefault("id", 0)
                     return Table(delimiter, cells, layout, start + 1)
     raise InputError("no header names an id or a subject column") if labels else no_features(widest)
+
+
+def _has_named_rows(header: list[str], lines: list[str], delimiter: str) -> bool:
+    """Whether the first column is an index of names, which pandas and R write with no heading."""
+    first = next(filter(None, (_split([line], delimiter) for line in lines)), [""])[0].strip()
+    return not header[0] and bool(first) and not _is_number(first)
 
 
 def _is_number(cell: str) -> bool:
@@ -162,6 +183,8 @@ def _headerless(rows: list[list[str]], delimiter: str, start: int) -> Table:
         return all(row[place].strip().lstrip("-").isdigit() for row in rows)
 
     all_whole = all(map(whole, range(texts, width)))
+    if width > 2 and rows[0] == [str(n) for n in range(width)] and not all_whole:
+        raise InputError(f"line {start + 1} may be a header or a feature: use a header such as f0,f1,…")
     for place in (texts, width - 1):
         if whole(place) and (width - texts - 1 in STANDARD_DIMS or (len(rows) > 1 and not all_whole)):
             raise InputError(

@@ -5,9 +5,19 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
-from facesieve.errors import InputError
+from facesieve.errors import InputError, StorageError
+
+# The errors that mean a wrong path was given, and not that a disk failed.
+BAD_PATH = (FileExistsError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
+
+
+def as_path(path: Any) -> Path:
+    try:
+        return Path(path)
+    except TypeError:
+        raise InputError(f"a file is named by a path, not a {type(path).__name__}") from None
 
 
 @contextmanager
@@ -54,12 +64,16 @@ def sync_folder(folder: Path) -> None:
 
 @contextmanager
 def blamed(path: Path) -> Iterator[None]:
-    """Put `path` at the head of errors about input."""
+    """Put `path` at the head of errors about input, and of the system's, which become the product's."""
     try:
         yield
     except InputError as error:
         if str(error).startswith(f"{path}: "):
             raise
         raise InputError(f"{path}: {error}") from None
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+    except OSError as error:
+        raise failure(path, error) from None
+
+
+def failure(path: Path, error: OSError) -> InputError | StorageError:
+    return (InputError if isinstance(error, BAD_PATH) else StorageError)(f"{path}: {error.strerror or error}")

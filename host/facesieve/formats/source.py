@@ -11,7 +11,7 @@ from facesieve.errors import InputError
 from facesieve.formats import delimited
 from facesieve.formats.chunks import joined, to_chunk
 from facesieve.formats.columns import Columns, Hints, Settings, Stream, only
-from facesieve.formats.files import blamed
+from facesieve.formats.files import as_path, blamed
 from facesieve.formats.kinds import KINDS, kind_of, side_file
 from facesieve.gallery import Chunk
 
@@ -39,12 +39,15 @@ class Source:
     """
 
     def __init__(self, path: str | os.PathLike[str], hints: Hints | None = None) -> None:
-        self.path, self.done = Path(path), 0.0
+        self.path, self.done = as_path(path), 0.0
         self.settings: Settings | None = None
         self._chunks = self._read(hints or Hints())
-        self.first = next(self._chunks)
+        self.first, self._begun = next(self._chunks), False
 
     def __iter__(self) -> Iterator[Chunk]:
+        if self._begun:
+            raise InputError(f"{self.path}: a Source can be read only once, so make a new one")
+        self._begun = True
         return chain([self.first], self._chunks)
 
     def whole(self) -> Chunk:
@@ -80,7 +83,9 @@ def _columns(path: Path, hints: Hints) -> Stream:
     if path.is_dir() or not path.exists():
         raise InputError("this is a folder, not a file of features" if path.is_dir() else "no such file")
     kind = KINDS[".raw"] if hints.raw and path.suffix.lower() not in KINDS else kind_of(path)
-    labels = Path(hints.labels) if hints.labels else None if kind.holds == "labels" else _beside(path, hints)
+    labels = (
+        as_path(hints.labels) if hints.labels else None if kind.holds == "labels" else _beside(path, hints)
+    )
     if labels is None:
         return kind.read(path, hints)
     side = _labels(labels, hints)

@@ -4,13 +4,12 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import chain
-from pathlib import Path
 
 from facesieve.errors import InputError
 from facesieve.formats import delimited
 from facesieve.formats.chunks import to_columns
 from facesieve.formats.columns import Columns, Settings
-from facesieve.formats.files import blamed, new_files
+from facesieve.formats.files import as_path, blamed, failure, new_files
 from facesieve.formats.kinds import KINDS, kind_of, side_file
 from facesieve.gallery import Chunk, Gallery
 
@@ -43,7 +42,7 @@ def write(
     progress: Callable[[int], object] = lambda rows: None,
 ) -> int:
     """Write `chunks` of (n, d) `Features` in the format that `path` names, and count their rows."""
-    path, rows = Path(path), 0
+    path, rows = as_path(path), 0
     with blamed(path):
         kind = kind_of(path, [ending for ending, kind in KINDS.items() if kind.write])
     paths = [path] if kind.holds == "labels" else [path, side_file(path)]
@@ -62,8 +61,11 @@ def write(
         if not rows:
             raise InputError("there are no features to write")
 
-    with new_files(paths, overwrite) as (file, *sides):
-        kind.write(file, columns())  # type: ignore[misc]
+    try:
+        with new_files(paths, overwrite) as (file, *sides):
+            kind.write(file, columns())  # type: ignore[misc]
+    except OSError as error:
+        raise failure(path, error) from None
     return rows
 
 

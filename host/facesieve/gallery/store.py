@@ -69,9 +69,10 @@ class FolderStore:
 
     def __init__(self, path: Any, readonly: bool) -> None:
         self.path, self.readonly = as_path(path), readonly
-        if not (self.path / CATALOGUE).is_file():
-            found = f"it has no {CATALOGUE}" if self.path.is_dir() else "there is no such folder"
-            raise StorageError(f"{self.path} is not a gallery: {found}")
+        with _errors(self.path):  # another user's folder cannot be looked into
+            if not (self.path / CATALOGUE).is_file():
+                found = f"it has no {CATALOGUE}" if self.path.is_dir() else "there is no such folder"
+                raise StorageError(f"{self.path} is not a gallery: {found}")
         self._maps: weakref.WeakValueDictionary[tuple[str, int], mmap.mmap] = weakref.WeakValueDictionary()
         self._created = False
         with _errors(self.path):
