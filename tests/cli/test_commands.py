@@ -5,9 +5,12 @@ import inspect
 import io
 import json
 import shlex
+from datetime import date
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import facesieve as fs
@@ -234,3 +237,26 @@ def test_signatures_made_for_typer_hold_no_strings():
     for command in cli.app.registered_commands:
         parameters = inspect.signature(command.callback, eval_str=True).parameters.values()
         assert not [each.name for each in parameters if isinstance(each.annotation, str)]
+
+
+def test_json_prints_ids_of_any_parquet_type(call):
+    pq.write_table(pa.table({"id": [date(2020, 1, 2)], "vector": ORL[:1].tolist()}), "dated.parquet")
+    assert column(call("search orl.npy dated.parquet -k 1 --format json"), "query") == ["2020-01-02"]
+
+
+def test_labels_are_never_ignored(call):
+    call("add staff orl.npy")
+    call("evaluate staff --labels orl.csv", 2)
+    assert "labels of its own" in call.err
+
+
+def test_a_refused_dedupe_leaves_no_checkpoint(call):
+    call("dedupe q.npy --min-similarity 0.5 --metric euclidean --checkpoint job", 2)
+    assert not Path("job").exists()
+
+
+@pytest.mark.parametrize(
+    "line", ["dedupe q.npy --max-distance 1 --checkpoint no/job", "add q.npy/staff q.npy"]
+)
+def test_a_wrong_path_is_bad_input(call, line):
+    call(line, 2)

@@ -49,6 +49,7 @@ def dedupe(
                 show(batch.done / max(batch.total, 1))
 
     with inputs.searchable(gallery, hints, engine, xclbin, metric=metric) as found:
+        found.duplicate_batches(**job)  # type: ignore[arg-type]  # refuses a bad job before it is saved
         stream = _saved(checkpoint, found, job, steps) if checkpoint else steps(None)
         emit(("a", "b", "distance"), (pair for _, pairs in stream for pair in pairs), form)
     if checkpoint:
@@ -60,7 +61,11 @@ def _saved(
     path: Path, gallery: Any, job: dict[str, Any], steps: Callable[..., Iterator[Any]]
 ) -> Iterator[Any]:
     """The steps in the checkpoint, then the rest. It is a line for the job, and a line for each step."""
-    with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    from facesieve.formats.files import blamed
+
+    with blamed(path):
+        file = open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+    with file:
         file.seek(0)
         if file.read(len(_SIGNATURE)) not in (b"", _SIGNATURE):
             raise InputError(f"{path} exists, and is not a checkpoint")

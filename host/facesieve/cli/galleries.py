@@ -89,13 +89,14 @@ def add(
 @contextmanager
 def _new_folder(path: Path) -> Iterator[Path]:
     """A folder to fill, which becomes `path` only if all goes well."""
-    from facesieve.formats.files import sync_folder
+    from facesieve.formats.files import blamed, sync_folder
 
     if path.exists():  # Gallery.create takes an empty one, which may be a mount point, and refuses the rest
         yield path
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(".partial", dir=path.parent))
+    with blamed(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(".partial", dir=path.parent))
     try:
         yield draft
         draft.rename(path)

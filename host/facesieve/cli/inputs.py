@@ -1,5 +1,6 @@
 """Where paths become features and galleries. It loads Numba, so commands import it when they run."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -101,7 +102,8 @@ def fill(
 
 
 def open_folder(path: Path, readonly: bool = True, engine: Any = "cpu") -> Gallery:
-    if not Gallery.exists(path):
+    locked = path.is_dir() and not os.access(path, os.X_OK)  # opening it will say so
+    if not locked and not Gallery.exists(path):
         raise InputError(f"{path} is not a gallery's folder: `facesieve add` makes one")
     return Gallery.open(path, readonly, engine)
 
@@ -114,6 +116,10 @@ def searchable(
     with ExitStack() as stack:
         scanner = stack.enter_context(closing(resolve(engine, xclbin)))
         if Gallery.exists(path):
+            if hints.labels:
+                raise InputError(
+                    f"{path} is a gallery with labels of its own, so {hints.labels} cannot apply"
+                )
             gallery = stack.enter_context(open_folder(path, engine=scanner))
             confirm(gallery, **given)
         else:

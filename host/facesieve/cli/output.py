@@ -33,7 +33,8 @@ def emit(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: str, out: 
         lines = map(csv_line, chain([columns], rows))
         out.writelines(line + "\n" for line in (map(printable, lines) if out.isatty() else lines))
     else:
-        objects: Iterable[str] = (json.dumps(dict(zip(columns, row, strict=True))) for row in rows)
+        encode = json.JSONEncoder(default=str).encode  # Parquet may name queries by a UUID or a time
+        objects: Iterable[str] = (encode(dict(zip(columns, row, strict=True))) for row in rows)
         if form == "json":
             objects = chain(["["], (("," if n else " ") + each for n, each in enumerate(objects)), ["]"])
         out.writelines(each + "\n" for each in objects)
