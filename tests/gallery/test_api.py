@@ -254,3 +254,13 @@ def test_the_centre_does_not_describe_one_person(new):
     assert abs(likeness(unlabelled)) < 0.05
     assert unlabelled.search(crowd[5], 1).ids == 1505
     assert unlabelled.check() == []
+
+
+@pytest.mark.parametrize("none", [[], np.array([])], ids=["list", "array"])
+def test_no_faces_are_an_empty_batch(new, rows, none):
+    gallery = new(16)
+    assert len(gallery.add(none, ids=[])) == 0
+    gallery.add(rows[:3])
+    assert gallery.dtype == np.float32
+    assert gallery.search(none, k=2).ids.shape == (0, 2)
+    assert gallery.identify(none, max_distance=1) == []

@@ -41,6 +41,8 @@ class Info(NamedTuple):
 class BaseGallery(ABC):
     """The methods of every gallery, wherever its rows are. `Gallery` documents the abstract ones."""
 
+    dim: int
+
     @abstractmethod
     def search(
         self,
@@ -114,11 +116,16 @@ class BaseGallery(ABC):
             raise InputError("verify takes one query and one subject")
         return self._nearest(query[0], max_distance, min_similarity, subjects=[subject])
 
+    def _features(self, given: Features | ArrayLike) -> Features:
+        """`as_features`, which cannot know the dimension of `[]`: the faces of a photo that has none."""
+        empty = getattr(given, "shape", None) == (0,) or (isinstance(given, list | tuple) and not given)
+        return as_features(np.empty((0, self.dim)) if empty else given)
+
     def _nearest(
         self, queries: Features | ArrayLike, distance: float | None, similarity: float | None, **filters: Any
     ) -> Any:
         need_threshold(distance, similarity)
-        queries = as_features(queries)
+        queries = self._features(queries)
         matches = self.search(queries, 1, max_distance=distance, min_similarity=similarity, **filters)
         hits = matches.flat
         found = map(Match, hits.subjects, hits.ids.tolist(), hits.distances.tolist())

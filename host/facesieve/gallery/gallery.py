@@ -26,7 +26,7 @@ from facesieve.gallery.matches import Matches, StoredMatches
 from facesieve.gallery.snapshot import JSON, MARKS, Snapshot, distinct
 from facesieve.gallery.store import CATALOGUE, FolderStore, MemoryStore, Store, as_path
 from facesieve.sieve import Engine, Hits
-from facesieve.standard import Features, Space, as_features
+from facesieve.standard import Features, Space
 
 Folder = str | os.PathLike[str]
 
@@ -156,7 +156,7 @@ class Gallery(BaseGallery):
         `per_subject` gives only each subject's best row.
         """
         k, limit = check_k(k), distance_limit(self.metric, max_distance, min_similarity)
-        queries, journal = _batch(queries), self._journal
+        queries, journal = self._batch(queries), self._journal
         with journal.reading():
             snapshot = journal.current()
             state, live = snapshot.state, len(snapshot)
@@ -186,7 +186,7 @@ class Gallery(BaseGallery):
         of any that has its id, as if that had been removed first.
         """
         with self._journal.writing() as draft:
-            return draft.add(Chunk(features, ids, subjects, tags), replace)
+            return draft.add(Chunk(self._features(features), ids, subjects, tags), replace)
 
     def add_chunks(self, chunks: Iterable[Chunk], replace: bool = False) -> int:
         """Add a stream of any length as one write, all or nothing, and return how many rows it had."""
@@ -299,6 +299,12 @@ class Gallery(BaseGallery):
         self.dim, self.metric, self.s, self.c = state.dim, state.metric, state.s, state.c
         return self
 
+    def _batch(self, queries: Any) -> Features:
+        if type(queries) is np.ndarray and queries.ndim == 1 and len(queries):  # quicker than indexing
+            return Features(queries[None])
+        queries = self._features(queries)
+        return queries if queries.values.ndim == 2 else queries[:]
+
     @contextmanager
     def _reading(self) -> Iterator[Snapshot]:
         journal = self._journal
@@ -321,13 +327,6 @@ def _first_state(
         raise InputError(f"model must be a name, not {model!r}")
     named = None if dtype is None else space.dtype.name
     return State(space.dim, named, metric, space.s, space.c, model or None, rounds=dtype is not None)
-
-
-def _batch(queries: Any) -> Features:
-    if type(queries) is np.ndarray and queries.ndim == 1:  # quicker than indexing Features
-        return Features(queries[None])
-    queries = as_features(queries)
-    return queries if queries.values.ndim == 2 else queries[:]
 
 
 def _check_queries(snapshot: Snapshot, queries: Features) -> None:
