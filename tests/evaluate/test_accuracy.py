@@ -89,3 +89,13 @@ def test_rank_one_on_lfw(shared_data, name, percent):
 def test_unusable_labels_are_refused(subjects, cause):
     with pytest.raises(fs.InputError, match=cause):
         Evaluation(np.eye(3), list(subjects))
+
+
+def test_a_sample_of_genuine_pairs_does_not_favour_neighbouring_frames(monkeypatch):
+    frames = np.random.default_rng(0).normal(size=(2, 200, 16)).cumsum(axis=1).reshape(400, 16)
+    subjects = np.repeat([0, 1], 200)
+    every = Evaluation(frames, subjects, "euclidean").genuine
+    monkeypatch.setattr(pairs, "MAX_PAIRS", 4000)
+    sample = Evaluation(frames, subjects, "euclidean").genuine
+    assert len(sample) <= 4000
+    assert np.median(sample) == pytest.approx(np.median(every), rel=0.1)

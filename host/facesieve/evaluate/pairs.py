@@ -18,8 +18,10 @@ _PIECE = 16 * _TILE
 def pair_distances(space: Space, features: Features, people: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted genuine and impostor distances: of every pair, or of a sample of at most MAX_PAIRS."""
     # With subjects in a random order, the rows that follow a subject are a random sample of strangers.
-    keys = np.random.default_rng(0).permutation(people.max() + 1)[people]
-    order = np.argsort(keys, kind="stable")
+    # Each subject's rows are shuffled too, since neighbours in a file, such as frames of a video, are alike.
+    random = np.random.default_rng(0)
+    keys = random.permutation(people.max() + 1)[people]
+    order = np.lexsort((random.permutation(len(keys)), keys))
     subject_end = np.searchsorted(keys[order], keys[order], "right")
     packed, count = features.packed(), len(order)
     return (
