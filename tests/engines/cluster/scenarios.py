@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 import facesieve as fs
+from facesieve.engines.cluster.connection import connect
 from tests import cases
 
 DIM = 48
@@ -133,10 +134,12 @@ def two_nodes():
     )
     assert "EngineError: cannot join Ray" in refused.stderr, refused.stderr
 
+    ray, deadline = connect(address), time.monotonic() + 60
+    while sum(node["Alive"] for node in ray.nodes()) < 2:  # `ray start` can return before its node has joined
+        assert time.monotonic() < deadline, ray.nodes()
+        time.sleep(0.1)
     twins = Twins(fs.RayEngine(address), "int8")
     twins.grow_and_shrink()
-    import ray
-
     assert len(set(twins.ask_actors(lambda _: ray.get_runtime_context().get_node_id()))) == 2
 
     # Hold one actor inside its search, and kill it there.
@@ -161,6 +164,14 @@ def two_nodes():
     twins.remove(twins.galleries[1].search(twins.queries[1], 6).ids[0])
     twins.add(100)
     twins.agree()
+
+    # A whole node goes, and its shard moves to the other.
+    raylets = [process for process in psutil.process_iter() if process.name() == "raylet"]
+    max(raylets, key=lambda process: process.pid).kill()
+    while sum(node["Alive"] for node in ray.nodes()) > 1:
+        twins.agree(SEARCHES[:1])
+    twins.agree()
+    assert len(set(twins.ask_actors(lambda _: ray.get_runtime_context().get_node_id()))) == 1
 
 
 if __name__ == "__main__":

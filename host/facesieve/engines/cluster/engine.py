@@ -1,6 +1,7 @@
 """The engine that keeps an actor for each shard, brings them up to date, and merges their answers."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -70,7 +71,8 @@ class RayEngine:
                 raise EngineError("the Ray engine is closed")
             self._note_limits(mask, groups)
             answers: dict[int, Hits] = {}
-            for _ in range(ATTEMPTS):
+            for attempt in range(ATTEMPTS):
+                time.sleep(attempt**2 / 2)  # for Ray's nodes to agree on which of them are alive
                 waiting = [number for number in range(self.shards) if number not in answers]
                 self._replace_lost(waiting)
                 done, errors = self._run(
@@ -110,7 +112,9 @@ class RayEngine:
         nodes = self._nodes() if lost else []
         for number in lost:
             place, node = divmod(number, len(nodes))
-            near = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(nodes[node], soft=True)
+            near = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
+                nodes[node], soft=False
+            )
             # Reserving no CPUs lets any number of engines start, where Ray would keep them waiting for ever.
             actor = self._ray.remote(num_cpus=0, scheduling_strategy=near)(Shard)
             neighbours = len(range(node, self.shards, len(nodes)))
