@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from facesieve.errors import EngineError, FacesieveError, InputError, StorageError, UnknownIdError
+from facesieve.errors import EngineError, FacesieveError, InputError, ServiceError, StorageError, UnknownIdError
 
 # Names load on first use, so that `import facesieve` and `facesieve --help` do not wait for Numba.
 _HOMES = {
@@ -19,9 +19,8 @@ _HOMES = {
     "read_features": "formats",
     "connect": "client",
     "search_many": "client",
-    "ServiceError": "client",
 }
-__all__ = ["EngineError", "FacesieveError", "InputError", "StorageError", "UnknownIdError", *_HOMES]
+__all__ = ["EngineError", "FacesieveError", "InputError", "ServiceError", "StorageError", "UnknownIdError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -21,3 +21,7 @@ class StorageError(FacesieveError):
 
 class EngineError(FacesieveError):
     """A card or a cluster is missing or failed. The message says what to do."""
+
+
+class ServiceError(FacesieveError):
+    """A server cannot be started or reached, is too busy, or refused the token."""

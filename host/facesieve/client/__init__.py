@@ -2,6 +2,5 @@
 
 from facesieve.client.remote import RemoteGallery, connect
 from facesieve.client.vendors import VendorHit, VendorMatches, search_many
-from facesieve.client.wire import ServiceError
 
-__all__ = ["RemoteGallery", "ServiceError", "VendorHit", "VendorMatches", "connect", "search_many"]
+__all__ = ["RemoteGallery", "VendorHit", "VendorMatches", "connect", "search_many"]

@@ -14,12 +14,12 @@ from urllib.parse import quote, urlsplit
 import orjson
 
 from facesieve import errors
-from facesieve.client.wire import BINARY, TOKEN, ServiceError, pack
-from facesieve.errors import InputError
+from facesieve.client.wire import BINARY, TOKEN, pack
+from facesieve.errors import InputError, ServiceError
 
 _IDLE_SECONDS = 30  # the server keeps a connection for longer, so it never closes one as a write sets out
 _PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8)  # seconds, after each 429
-_ERRORS = {kind.__name__: kind for kind in (*vars(errors).values(), ServiceError) if isinstance(kind, type)}
+_ERRORS = {name: kind for name, kind in vars(errors).items() if isinstance(kind, type)}
 
 
 class Transport:

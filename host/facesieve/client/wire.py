@@ -9,16 +9,12 @@ from typing import Any
 
 import orjson
 
-from facesieve.errors import FacesieveError, InputError
+from facesieve.errors import InputError
 from facesieve.standard import Features
 from facesieve.standard.features import record_dtype
 
 JSON, BINARY = "application/json", "application/octet-stream"
 TOKEN = re.compile(r"[!-~]+")  # what a header can carry
-
-
-class ServiceError(FacesieveError):
-    """A server cannot be started or reached, is too busy, or refused the token."""
 
 
 def pack(message: dict[str, Any]) -> bytes:

@@ -14,8 +14,7 @@ import numpy as np
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from facesieve.client import ServiceError
-from facesieve.errors import InputError
+from facesieve.errors import InputError, ServiceError
 from facesieve.gallery import Gallery
 from facesieve.service.app import create_app
 from facesieve.service.limits import Limits
