@@ -105,6 +105,9 @@ def test_a_hang_times_out_and_the_rows_are_still_erased():
     assert release.is_set()
     assert len(engine.devices[0].buffers) == 3 + 4, "a hung card's buffers must not be freed under it"
     assert not any(buffer.device[:576].any() for buffer in engine.devices[0].buffers[:3])
+    job, shape = engine.devices[0].buffers[3].device, Shape(engine.build, 128)
+    assert not job[shape.codes_start : shape.mask_start].any()
+    assert job[:4].any(), "a kernel that starts late must still find its job's length"
 
 
 def test_a_search_after_ctrl_c_gets_its_own_results(monkeypatch):

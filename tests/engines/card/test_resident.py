@@ -108,9 +108,26 @@ def test_a_growing_gallery_is_sent_a_bounded_number_of_times():
 def test_a_removed_row_leaves_no_copy(cards):
     rows, removed = snapshot(segment(VALUES[:300])), np.array([299, 0, 7, 150, 151])
     with golden_engine(cards) as engine:
-        engine.load(rows)
+        same_as_cpu(engine, rows, VALUES[removed].astype(np.float32))  # as a search for duplicates would
         engine.forget(rows, removed)
         assert held(buffers(engine)) == sorted(set(range(300)) - set(removed))
+
+
+@pytest.mark.parametrize("broken", [0, 1])
+def test_one_cards_fault_leaves_nothing_on_the_other_or_on_the_host(broken):
+    def fail(*_):
+        raise EngineError("a transfer failed")
+
+    engine = golden_engine(cards=2)
+    same_as_cpu(engine, snapshot(segment(VALUES[:300])), QUERIES)
+    memory = [list(device.buffers) for device in engine.devices]
+    for buffer in memory[broken]:
+        buffer.to_device = fail
+    with pytest.raises(EngineError, match="a transfer failed"):
+        engine.close()
+    for buffer in memory[broken]:
+        buffer.device[:] = 0  # only a reset can erase that card
+    assert held(memory[0] + memory[1]) == []
 
 
 def test_rows_of_a_replaced_segment_leave_no_copy():

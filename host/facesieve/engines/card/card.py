@@ -37,6 +37,7 @@ class _Slot:
     results: Buffer
     run: Run
     mask: np.ndarray | None = None  # the one that `job` holds on the card
+    has_queries: bool = False
 
 
 class Card:
@@ -74,20 +75,25 @@ class Card:
             undo.pop_all()
         self._shape, self.banks, self._slots = shape, banks, slots
 
+    def erase_queries(self) -> None:
+        """Zero the last jobs' codes. Their headers stay, since an abandoned pass may yet read them."""
+        for slot in self._slots:
+            if slot.has_queries:
+                slot.job.host[self._shape.codes_start : self._shape.mask_start] = 0
+                slot.job.to_device(self._shape.codes_start, self._shape.mask_start)
+                slot.has_queries = False
+
     def free(self) -> None:
-        """Erase the last queries and free every buffer. No pass may be in flight."""
+        """No pass may be in flight."""
         banks, slots, self.banks, self._slots = self.banks, self._slots, [], []
-        for slot in slots:
-            slot.job.host[: self._shape.mask_start] = 0
-            slot.job.to_device(0, self._shape.mask_start)
-            banks += [slot.job, slot.results]
-        for buffer in banks:
+        for buffer in (*banks, *(slot.job for slot in slots), *(slot.results for slot in slots)):
             buffer.free()
 
     def start(self, job: Job) -> None:
         """Queue a pass. There must be a free slot."""
         slot = self._slots[bool(self._flying) and self._flying[0][0] is self._slots[0]]
         self._sequence = (self._sequence + 1) % 2**32
+        slot.has_queries = True
         job.write(self._shape, self._sequence, slot.job.host)
         end = self._shape.mask_start
         if job.mask is not None and job.mask is not slot.mask:

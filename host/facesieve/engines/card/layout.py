@@ -29,9 +29,14 @@ class Shape(NamedTuple):
         return TILE_ROWS * self.build.row_bytes(self.dim)
 
     @property
+    def codes_start(self) -> int:
+        """The bytes of a job that come before its queries' codes."""
+        return 4 * (_HEADER_PARTS + self.build.queries * _QUERY_PARTS)
+
+    @property
     def mask_start(self) -> int:
         """The bytes of a job that come before its mask."""
-        return 4 * _HEADER_PARTS + self.build.queries * (4 * _QUERY_PARTS + self.value_bytes)
+        return self.codes_start + self.build.queries * self.value_bytes
 
     def tiles(self, rows: int) -> int:
         """In each lane of a card that holds `rows`."""
@@ -94,14 +99,12 @@ class Results(NamedTuple):
     keys: np.ndarray  # int32 (queries, depth)
     rows: np.ndarray  # int64 (queries, depth), numbered on their own card
     counts: np.ndarray
-    clocks: int  # that the scan took
-    stalls: int  # clocks on which the sorter held a scan unit up
 
     @classmethod
     def read(cls, build: Build, job: Job, sequence: int, memory: np.ndarray) -> "Results":
         """Copy the results of `job` out of `memory`. Raises ValueError unless they could be right."""
         words = memory[: 8 * build.result_words].view(np.uint64)
-        status, clocks, fingerprint, checksum = words[-4:].tolist()
+        status, _, fingerprint, checksum = words[-4:].tolist()
         if checksum != int(words[:-1].sum()):
             raise ValueError("results that fail their checksum")
         if status != sequence:
@@ -118,7 +121,7 @@ class Results(NamedTuple):
         mask = _NO_MASK if job.mask is None else job.mask
         if (flaw := _unpack(words.view(np.int64), job.settings, job.rows, mask, keys, rows, counts)) >= 0:
             raise ValueError(_FLAWS[flaw])
-        return cls(keys, rows, counts, clocks & 0xFFFFFFFF, clocks >> 32)
+        return cls(keys, rows, counts)
 
 
 @kernel

@@ -5,6 +5,7 @@ So every channel holds the same number of rows, give or take one, and new rows o
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
@@ -62,8 +63,9 @@ class Resident:
 
     def forget(self, rows: Rows, removed: np.ndarray) -> None:
         """Erase the rows numbered `removed`, and any that are no longer where `rows` has them."""
-        self._truncate(rows, self._valid(rows))
-        self._erase(removed[removed < self._extent])
+        with self._erasing_queries():
+            self._truncate(rows, self._valid(rows))
+            self._erase(removed[removed < self._extent])
 
     def distrust(self) -> None:
         """Have the next update send every row again."""
@@ -71,7 +73,8 @@ class Resident:
 
     def erase_all(self) -> None:
         self._held = []
-        self._erase_from(0)
+        with self._erasing_queries():
+            self._erase_from(0)
 
     def release(self) -> None:
         """Erase every row, since HBM keeps its contents for the next program, and free the buffers."""
@@ -79,6 +82,14 @@ class Resident:
         self._tiles = 0
         for card in self._cards:
             card.free()
+
+    @contextmanager
+    def _erasing_queries(self) -> Iterator[None]:
+        """Erase the queries on leaving, whatever fails: they may be copies of the rows that are erased."""
+        with ExitStack() as erasures:
+            for card in self._cards:
+                erasures.callback(card.erase_queries)
+            yield
 
     def _valid(self, rows: Rows) -> int:
         """How many leading rows of the snapshot are in place."""
@@ -155,15 +166,19 @@ class Resident:
     def _erase(self, rows: np.ndarray) -> None:
         if not len(rows):
             return
-        lanes, size = self._lanes(), self._shape.tile_bytes
+        lanes = self._lanes()
         positions, owners = np.divmod(np.sort(rows), len(lanes))
-        for lane in np.unique(owners):
-            places = np.divmod(positions[owners == lane], TILE_ROWS)
-            for part in self._shape.lane(lanes[lane].host):
-                part[places] = 0
-            starts = places[0] * size
-            for run in np.split(starts, np.flatnonzero(np.diff(starts) > _GAP_BYTES) + 1):
-                lanes[lane].to_device(int(run[0]), int(run[-1]) + size)
+        with ExitStack() as erasures:  # so that one card's fault leaves no rows on the others
+            for lane in np.unique(owners):
+                erasures.callback(self._erase_in, lanes[lane], positions[owners == lane])
+
+    def _erase_in(self, lane: Buffer, positions: np.ndarray) -> None:
+        places, size = np.divmod(positions, TILE_ROWS), self._shape.tile_bytes
+        for part in self._shape.lane(lane.host):
+            part[places] = 0
+        starts = places[0] * size
+        for run in np.split(starts, np.flatnonzero(np.diff(starts) > _GAP_BYTES) + 1):
+            lane.to_device(int(run[0]), int(run[-1]) + size)
 
 
 def _leading(rows: Rows, count: int) -> list[tuple[int, int]]:

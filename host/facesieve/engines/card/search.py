@@ -85,7 +85,7 @@ class Search:
 
     def _refine(self, progress: _Progress) -> None:
         share, which = progress.share, progress.flying.popleft()
-        keys, rows, counts, _, _ = share.card.finish()
+        keys, rows, counts = share.card.finish()
         bounds, numbers = self._queries.closeness(which, keys), share.rows.start + rows * share.rows.step
         # The collector takes queries that follow each other, as those of a first pass do.
         together = which.tolist() == list(range(which[0], which[0] + len(which)))
