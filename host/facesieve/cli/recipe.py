@@ -90,7 +90,9 @@ def _extra() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise FacesieveError(f"recipes need {error.name}: pip install 'facesieve[recipes]'") from None
+        raise FacesieveError(
+            f"recipes need {error.name}: pip install '.[recipes]' in facesieve's source folder"
+        ) from None
 
 
 def _progress(what: str) -> Any:

@@ -9,7 +9,9 @@ from facesieve.photos import Part
 try:
     from skimage.feature import local_binary_pattern
 except ModuleNotFoundError:
-    raise FacesieveError("an lbp model needs scikit-image: pip install 'facesieve[recipes]'") from None
+    raise FacesieveError(
+        "an lbp model needs scikit-image: pip install '.[recipes]' in facesieve's source folder"
+    ) from None
 
 POINTS, RADIUS = 8, 2
 BINS = POINTS * (POINTS - 1) + 3  # each uniform pattern, and one for all the rest
