@@ -22,9 +22,9 @@ def source(shape):
 
 
 @cache
-def _gaussian(shape):
+def _gaussian(shape, dim):
     real = np.load(source(shape)).astype(np.float64)
-    real /= np.linalg.norm(real, axis=1, keepdims=True)
+    real = (real / np.linalg.norm(real, axis=1, keepdims=True))[:, :dim]
     _, spreads, axes = np.linalg.svd(real - real.mean(axis=0), full_matrices=False)
     return real.mean(axis=0).astype("f4"), (spreads[:, None] * axes / np.sqrt(len(real))).astype("f4")
 
@@ -32,7 +32,7 @@ def _gaussian(shape):
 def draw(count, dim=512, shape="face", seed=0):
     """float32 unit rows: white noise, or a Gaussian with the mean and covariance of real embeddings.
 
-    At another dimension than the real one, independent draws are laid end to end and cut to length.
+    Below the real dimension they are cut short, and above it independent draws are laid end to end.
     """
     random, rows = np.random.default_rng(seed), np.empty((count, dim), np.float32)
     for start in range(0, count, 8192):
@@ -40,7 +40,7 @@ def draw(count, dim=512, shape="face", seed=0):
         if shape == "noise":
             random.standard_normal(dtype=np.float32, out=block)
         else:
-            mean, mixing = _gaussian(shape)
+            mean, mixing = _gaussian(shape, dim)
             for at in range(0, dim, len(mean)):
                 drawn = random.standard_normal((len(block), len(mixing)), np.float32) @ mixing + mean
                 block[:, at : at + len(mean)] = drawn[:, : dim - at]

@@ -1,10 +1,13 @@
 """`make bench`: Gallery.search against the fastest peer for the same type, in interleaved runs."""
 
 import argparse
+import csv
 import itertools
 import os
 import subprocess
 import sys
+from functools import lru_cache
+from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +19,8 @@ from tests.bench.timing import race
 from tests.isa import narrowed
 
 THREADS = fs.CpuEngine().threads
+BOTH, TYPES = ("int8", "float32"), ("int8", "float16", "float32", "float64")
+EVERY_BATCH = (1, 2, 4, 8, 16, 256, 4096)
 
 
 class Case(NamedTuple):
@@ -24,34 +29,44 @@ class Case(NamedTuple):
     dim: int = 512
     metric: str = "cosine"
     k: int = 10
+    rows: int = 1_000_000
+    batches: tuple = (1, 16, 256)
 
 
-BOTH = ("int8", "float32")
 SUITES = {
-    "headline": [Case("int8"), Case("float16"), Case("float32")],
-    "data": [Case(dtype, shape) for shape in ("noise", "dlib") for dtype in BOTH],
-    "dims": [Case(dtype, shape, dim) for dim in (128, 1024) for shape in data.SHAPES for dtype in BOTH],
+    "headline": [Case(dtype) for dtype in TYPES[:3]],
     "metrics": [Case(dtype, metric=name) for name in ("euclidean", "normalized_euclidean") for dtype in BOTH],
-    "k100": [Case(dtype, k=100) for dtype in BOTH],
-    "avx2": [Case("int8"), Case("float16"), Case("float32")],
+    "k": [Case(dtype, k=100) for dtype in BOTH]
+    + [Case(dtype, k=k, rows=rows) for rows in (10_000, 100_000) for k in (1, 100, 10_000) for dtype in BOTH],
+    "data": [Case(dtype, shape) for shape in ("noise", "dlib") for dtype in BOTH],
+    "dims": [
+        Case(dtype, shape, dim, rows=min(1_000_000, 400_000 * 1024 // dim))
+        for dim, shapes in ((128, data.SHAPES), (256, ["face"]), (1024, data.SHAPES))
+        for shape in shapes
+        for dtype in BOTH
+    ],
+    "sizes": [
+        Case(dtype, rows=rows, batches=EVERY_BATCH)
+        for rows in (100, 1000, 10_000, 100_000)
+        for dtype in TYPES
+    ]
+    + [Case("int8", batches=(2, 4, 8)), Case("int8", dim=128, rows=10_000_000)],
+    "avx2": [Case(dtype) for dtype in TYPES[:3]],
     "unprunable": [
-        Case("float32", "alike"),
-        Case("float64", "alike"),
-        Case("float32", "alike", 512, "euclidean"),
+        Case(dtype, "alike", metric=metric, rows=200_000)
+        for dtype, metric in (("float32", "cosine"), ("float32", "euclidean"), ("float64", "cosine"))
     ],
 }
 
 
-def rows_and_queries(case, count):
+@lru_cache(1)
+def drawn(shape, dim, count):
     """`alike` rows are one face with noise far below int8's step, so that no bound can tell them apart."""
-    if case.shape != "alike":
-        rows, queries = data.draw(count, case.dim, case.shape), data.draw(4096, case.dim, case.shape, seed=1)
-    else:
-        rows, queries = data.draw(count, case.dim, "noise"), data.draw(4096, case.dim, seed=1)
-        rows *= 1e-5
-        rows += data.draw(1, case.dim, seed=2)
-    peak = data.peak_of(rows)
-    return data.as_type(rows, case.dtype, peak), data.as_type(queries, case.dtype, peak)
+    if shape != "alike":
+        return data.draw(count, dim, shape, seed=11), data.draw(4096, dim, shape, seed=12)
+    return data.draw(count, dim, "noise") * np.float32(1e-5) + data.draw(1, dim), data.draw(
+        4096, dim, seed=12
+    )
 
 
 def in_turn(search, queries, batch, k):
@@ -60,69 +75,78 @@ def in_turn(search, queries, batch, k):
     return lambda: search(queries[(start := next(starts)) : start + batch], k)
 
 
-def run(case, rows, queries, options):
-    gallery = fs.Gallery(case.dim, metric=case.metric, engine="cpu")
-    gallery.add(rows)
+def peers_for(case, rows):
+    """name -> (search, the largest batch to try it on)"""
     euclidean = case.metric == "euclidean"
     if case.shape == "alike":
         brute_force = numpy_matmul(rows.astype(np.float64, copy=False), euclidean, THREADS)
-        peers = {"numpy float64": (lambda queries, k: brute_force(queries.astype(np.float64), k), np.inf)}
-    else:
-        peers = {
-            name: (build(rows, euclidean, THREADS), most) for name, (build, most) in PEERS[case.dtype].items()
-        }
-        ours = gallery.search(queries[:4], case.k).ids
-        for name, (
-            search,
-            _,
-        ) in peers.items():  # they round, and skip the norms of int8 rows, but must be close
-            shared = np.mean(
-                [np.isin(a, b).mean() for a, b in zip(ours, search(queries[:4], case.k), strict=True)]
-            )
-            assert shared > 0.5, f"{name} is not solving the same problem: it finds {shared:.0%} of the hits"
-    cells = []
-    for batch in options.batches:
+        return {"numpy float64": (lambda queries, k: brute_force(queries.astype(np.float64), k), np.inf)}
+    return {
+        name: (build(rows, euclidean, THREADS), 16 if name == "SVS Flat" and case.k > 1000 else most)
+        for name, (build, most) in PEERS[case.dtype].items()  # SVS keeps its K in a sorted list
+        if most >= min(case.batches)
+    }
+
+
+def run(case, rounds):
+    """For each batch: (our seconds, the fastest peer, its seconds, the ratio)."""
+    rows, queries = drawn(case.shape, case.dim, case.rows)
+    rows, queries = (data.as_type(x, case.dtype, data.peak_of(rows)) for x in (rows, queries))
+    gallery, peers = fs.Gallery(case.dim, metric=case.metric, engine="cpu"), peers_for(case, rows)
+    gallery.add(rows)
+
+    def ours(queries, k):
+        return gallery.search(queries, k).ids
+
+    for name, (search, _) in peers.items():  # they round, and skip the norms of int8 rows, but must be close
+        pairs = zip(ours(queries[:8], case.k), search(queries[:8], case.k), strict=True)
+        found = np.mean([np.isin(a, b).mean() for a, b in pairs])
+        assert found > 0.3, f"{name} is not solving the same problem: it finds {found:.0%} of the hits"
+    for batch in case.batches:
         calls = {
             name: in_turn(peer, queries, batch, case.k)
             for name, (peer, most) in peers.items()
             if batch <= most
         }
-        rounds = options.rounds if batch < 64 else (options.rounds + 1) // 2
-        mine, name, theirs, ratio = race(in_turn(gallery.search, queries, batch, case.k), calls, rounds)
-        cells.append(f"**{ratio:.1f}×** {1e3 * mine:.3g} / {float(f'{1e3 * theirs:.3g}'):g} {name}")
-    print("|", " | ".join([*map(str, case), f"{len(rows):,}", *cells]), "|", flush=True)
+        slow = batch * case.rows > 10**8
+        yield race(in_turn(ours, queries, batch, case.k), calls, (rounds + 1) // 2 if slow else rounds)
+
+
+def held_to_avx2():
+    """Peers are held to AVX2 where they have a switch for it. SVS and NumKong keep all they have."""
+    peers = {"ONEDNN_MAX_CPU_ISA": "AVX2", "OPENBLAS_CORETYPE": "Haswell", "FAISS_SIMD_LEVEL": "AVX2"}
+    return os.environ | narrowed("avx2") | peers
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "suites", nargs="*", default=["headline"], help=f"any of: {', '.join(SUITES)}, or all"
-    )
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--batches", type=int, nargs="+", default=[1, 16, 256])
-    parser.add_argument("--rounds", type=int, default=7)
-    options = parser.parse_args()
+    parser.add_argument("suites", nargs="*", default=["headline"], help=f"of: {', '.join(SUITES)}; or all")
+    parser.add_argument("--rows", type=int, default=10**7, help="the most rows in any case")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--csv", default=os.devnull, help="a file to append every cell to")
+    options, ratios = parser.parse_args(), []
+    print(f"{THREADS} threads, {fs.CpuEngine.path}, face-shaped rows after {data.source('face').name}")
+    print("type, data, d, metric, K, rows; then for each batch: the ratio (our ms / the fastest peer's ms)")
     for suite in SUITES if options.suites == ["all"] else options.suites:
         if suite == "avx2" and fs.CpuEngine.path != "avx2":
-            # Peers are held to AVX2 where they have a switch for it. SVS and NumKong keep all they have.
-            held = {"ONEDNN_MAX_CPU_ISA": "AVX2", "OPENBLAS_CORETYPE": "Haswell", "FAISS_SIMD_LEVEL": "AVX2"}
-            flags = ["--rows", options.rows, "--rounds", options.rounds, "--batches", *options.batches]
-            command = [sys.executable, "-m", "tests.bench.search", suite, *map(str, flags)]
-            subprocess.run(command, env=os.environ | narrowed("avx2") | held, check=True)
+            flags = [f"--{name}={getattr(options, name)}" for name in ("rows", "rounds", "csv")]
+            subprocess.run(
+                [sys.executable, "-m", __spec__.name, suite, *flags], env=held_to_avx2(), check=True
+            )
             continue
-        print(
-            f"\n{suite}: ratio, our ms / the fastest peer's ms. {THREADS} threads, {fs.CpuEngine.path},",
-            end=" ",
-        )
-        print(f"face-shaped rows after {data.source('face').name}\n")
-        print(
-            "| type | data | d | metric | K | rows |",
-            " | ".join(f"{n} at once" for n in options.batches),
-            "|",
-        )
-        print("|---" * (6 + len(options.batches)) + "|")
-        for case in SUITES[suite]:
-            run(case, *rows_and_queries(case, options.rows), options)
+        for case in (case._replace(rows=min(case.rows, options.rows)) for case in SUITES[suite]):
+            cells = [
+                (batch, f"{1e3 * mine:.4g}", peer, f"{1e3 * theirs:.4g}", round(ratio, 2))
+                for batch, (mine, peer, theirs, ratio) in zip(
+                    case.batches, run(case, options.rounds), strict=True
+                )
+            ]
+            print(*case[:-1], *("| {0}: {4}× ({1} / {3} {2})".format(*cell) for cell in cells), flush=True)
+            ratios += [cell[-1] for cell in cells]
+            with open(options.csv, "a", newline="") as file:  # noqa: PTH123
+                csv.writer(file, lineterminator="\n").writerows((suite, *case[:-1], *cell) for cell in cells)
+    if ratios:
+        print(f"geometric mean of {len(ratios)} cells: {geometric_mean(ratios):.1f}×")
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@
 import time
 from statistics import median
 
-PAUSE = 0.06  # seconds for the last contender's threads to stop spinning
-BURST = 0.04
+PAUSE = 0.05  # seconds for the last contender's threads to stop spinning
+BURST = 0.03
 
 
 def burst(call):

@@ -47,6 +47,8 @@ class CpuEngine:
         count, width = len(queries), rows.space.width
         if not (count and len(rows)):
             return Hits.empty(count, "cpu")
+        if k is None and max_distance == math.inf and groups is None:  # the number of hits is known after all
+            k = len(rows) if mask is None else max(1, int(np.count_nonzero(mask)))
         size = len(rows) * width
         threads = max(1, min(self.threads, size * (count + 7) // 8 // _THREAD_WORK + count // 32))
         # Threads share the queries of a small gallery, and the rows of a large one.

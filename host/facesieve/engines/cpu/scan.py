@@ -24,8 +24,8 @@ from facesieve.engines.cpu.isa import PATH
 from facesieve.native.jit import inline, kernel, routine
 from facesieve.native.memory import LINE, Pointer, fetch_add, pointer, prefetch, scratch
 from facesieve.native.vector import at_least, load, lowest_bit, splat, store, to_float32
-from facesieve.sieve.collector import Ledger, floor_of, refine, settle
-from facesieve.sieve.planes import FIELDS, Columns, columns_at, prefetch_stored, restore_stored
+from facesieve.sieve.collector import ROOM, Ledger, floor_of, refine, settle
+from facesieve.sieve.planes import FIELDS, START, Columns, columns_at, prefetch_stored, restore_stored
 from facesieve.sieve.terms import (
     BIAS,
     COARSE_ERROR,
@@ -212,6 +212,12 @@ def _dense(ledger: Ledger, work: Work, columns: Columns, index: int, live: int) 
 
 
 @inline
+def _dense_pays(refines: float, rows: int, queries: int) -> bool:
+    """Whether so many refines cost more than all the distances. Restoring a row costs about four."""
+    return 5 * refines > rows * (3.5 + queries)
+
+
+@inline
 def _live_strips(mask: np.ndarray, columns: Columns, start: int, indices: Pointer, lives: Pointer) -> int:
     """List the strips of the chunk at `start` that have rows to search, with a bit for each such row."""
     count = 0
@@ -277,6 +283,9 @@ def scan(
     # A way that let too much through is rested for some spans, more each time it fails again.
     # The coarse test starts at rest, until the floor has had some 30·K rows a query in which to rise.
     whole_spans, whole_rest, dense_spans, dense_rest = 1 + work.queries * (room - SPARE) // 64, 1, 0, 1
+    length = ledger.table[-1, START] + ledger.table[-1, START + 1]
+    if ledger.bounded and _dense_pays(2.0 * ledger.tallies[0, ROOM] * work.queries, length, work.queries):
+        dense_spans = length  # K is so large a share of the rows that sieving them gains nothing
     refined_share, chunks_before = 0.0, 0
     chunk = fetch_add(pointer(claimed, np.int64), 1)
     for segment in range(ledger.table.shape[0]):
@@ -305,8 +314,7 @@ def scan(
                     whole_rest = 1
                 if counters[SETTLED] > settled:
                     refined_share = (counters[REFINED] - refined) / (counters[SETTLED] - settled)
-                # Restoring a row takes about four times as long as one distance from it.
-                if 5 * refined_share * (counters[PENDED] - pended) > rows * (3.5 + work.queries):
+                if _dense_pays(refined_share * (counters[PENDED] - pended), rows, work.queries):
                     dense_spans, dense_rest = dense_rest, min(8 * dense_rest, 256)
                 else:
                     dense_rest = 1
