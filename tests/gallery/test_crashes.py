@@ -1,5 +1,6 @@
 """A killed or interrupted writer, or a full disk, loses no acknowledged write, and leaves no partial one."""
 
+import inspect
 import itertools
 import os
 import random
@@ -81,6 +82,8 @@ def interrupt(gallery, step, place):
     seen = set()
 
     def watch(frame, event, _):
+        if event == "call" and sys.version_info < (3, 11) and frame.f_code.co_flags & inspect.CO_GENERATOR:
+            return  # raising here would skip the generator's `finally`, which no signal does
         if event in ("call", "c_return") and "facesieve/gallery" in frame.f_code.co_filename:
             seen.add((frame.f_code, frame.f_lasti))
             if len(seen) == place and frame.f_code.co_name != "<genexpr>":
@@ -185,7 +188,6 @@ assert content(fs.Gallery.open(disk / "gallery", readonly=True)) == rows
 """
 
 
-@pytest.mark.needs("a user namespace, to mount a small file system")
 def test_a_full_disk(tmp_path, pytestconfig):
     mount = ["unshare", "-Urm", "sh", "-c", 'mount -t tmpfs -o size=4m small "$0" && exec "$@"', tmp_path]
     try:
