@@ -130,3 +130,9 @@ def test_folders_that_are_taken_missing_read_only_or_closed(tmp_path):
         gallery.search(GOOD)
     with pytest.raises(fs.InputError, match="read-only"):
         fs.Gallery.open(path, readonly=True).remove(0)
+
+
+def test_a_file_is_no_gallery(tmp_path):
+    (tmp_path / "index").touch()
+    with pytest.raises(fs.StorageError, match="it is a file"):
+        fs.Gallery.open(tmp_path / "index")

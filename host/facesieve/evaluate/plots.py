@@ -16,7 +16,9 @@ def new_figure(kind: str) -> Any:
     try:
         from matplotlib.figure import Figure
     except ImportError:
-        raise InputError("plots need matplotlib: pip install 'facesieve[plot]'") from None
+        raise InputError(
+            "plots need matplotlib: pip install '.[plot]' in facesieve's source folder"
+        ) from None
     if kind not in ("png", "svg", "pdf"):
         raise InputError("a plot's name must end in .png, .svg or .pdf")
     return Figure((14, 4.4), layout="constrained")

@@ -15,7 +15,9 @@ def _arrow() -> Any:
     try:
         import pyarrow.parquet
     except ImportError:
-        raise InputError("Parquet needs pyarrow: pip install 'facesieve[parquet]'") from None
+        raise InputError(
+            "Parquet needs pyarrow: pip install '.[parquet]' in facesieve's source folder"
+        ) from None
     return pyarrow
 
 

@@ -71,7 +71,8 @@ class FolderStore:
         self.path, self.readonly = as_path(path), readonly
         with _errors(self.path):  # another user's folder cannot be looked into
             if not (self.path / CATALOGUE).is_file():
-                found = f"it has no {CATALOGUE}" if self.path.is_dir() else "there is no such folder"
+                found = "it is a file, not a folder" if self.path.exists() else "there is no such folder"
+                found = f"it has no {CATALOGUE}" if self.path.is_dir() else found
                 raise StorageError(f"{self.path} is not a gallery: {found}")
         self._maps: weakref.WeakValueDictionary[tuple[str, int], mmap.mmap] = weakref.WeakValueDictionary()
         self._created = False
