@@ -101,11 +101,14 @@ class Reader:
 
     def follow(self, language, code, shown):
         self.capture.readouterr()
-        words = shlex.split(code.removeprefix(".venv/bin/"), comments=True) if language == "sh" else None
         code = code.replace("127.0.0.1:8165", self.address).replace("port=8165", "port=0")
+        words = shlex.split(code.removeprefix(".venv/bin/"), comments=True) if language == "sh" else None
         if any(re.search(pattern, code) for pattern in NOT_RUN):
             check_without_running(words or [language])
             return
+        assert set(re.findall(r"://([^/\s]*)", code)) <= {self.address}, (
+            "only the page's own server is called"
+        )
         if language == "python":
             shown = "\n".join(re.findall(r"print\(.*\)  # ([^a-z].*)", code))
             self.python(code)
@@ -115,6 +118,8 @@ class Reader:
         elif words[0] == "facesieve":
             for command in shlex.join(words).split(" '&&' "):
                 self.facesieve(*shlex.split(command))
+        elif read := re.match(r"export (\w+)=\$\(cat (\S+)\)", code):
+            os.environ[read[1]] = Path(read[2]).expanduser().read_text().strip()
         elif re.search(r"curl .*\$URL/", code):
             subprocess.run(["bash", "-euo", "pipefail", "-c", code], check=True)
         else:
@@ -165,6 +170,8 @@ def given(page, request):
         for name in ("staff", "visitors"):
             with fs.Gallery.create(name, 512) as gallery:
                 gallery.add(faces, subjects=subjects[:30])
+    if page in ("photos", "service"):
+        photos(request.getfixturevalue("shared_data") / "lfw")
     if page == "service":
         Path("query.json").write_text(json.dumps({"features": faces[0].tolist(), "k": 5}))
         Path("queries.raw").write_bytes(fs.quantize(queries, "int8").to_bytes())
@@ -173,16 +180,17 @@ def given(page, request):
         names = {"features": faces, "query": faces[0], "north_queries": queries, "south_queries": queries}
         names |= {"full_token": servers.FULL, "search_token": servers.SEARCH}
         return names | {"gallery": gallery, "north": gallery}
-    if page == "photos":
-        ana, bo = (request.getfixturevalue("shared_data") / "lfw" / name for name in ("p0100", "p0173"))
-        for person, names in ((ana, "photos/Ana/1 ana passport"), (bo, "photos/Bo/1 bo party selfie")):
-            for name in names.split():
-                Path(name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(person / "1.jpg", f"{name}.jpg")
-        scenes.write(Path("door.mp4"), [scenes.Walk(ana / "2.jpg", range(8), (300, 200), (320, 200))], 8)
-        os.environ["FACESIEVE_MODEL"] = str(models.folder())
-        return {"gallery": fs.Gallery(512)}
-    return {}
+    return {"gallery": fs.Gallery(512)} if page == "photos" else {}
+
+
+def photos(lfw):
+    ana, bo = lfw / "p0100", lfw / "p0173"
+    for person, names in ((ana, "photos/Ana/1 ana passport"), (bo, "photos/Bo/1 bo party selfie")):
+        for name in names.split():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(person / "1.jpg", f"{name}.jpg")
+    scenes.write(Path("door.mp4"), [scenes.Walk(ana / "2.jpg", range(8), (300, 200), (320, 200))], 8)
+    os.environ["FACESIEVE_MODEL"] = str(models.folder())
 
 
 @pytest.mark.parametrize("page", PAGES)
