@@ -24,10 +24,11 @@ build/%/virtual/facesieve.xclbin: build/%/build.json build/%/libcard.so sim/virt
 	mkdir -p $(@D)
 	$(BIN)/python -m sim.virtual_card.xclbin $(wordlist 1,2,$^) $@
 
-# PYNQ needs numpy 1, so it has an environment of its own.
+# PYNQ needs numpy 1, so it has an environment of its own. It installs a `tests` that would hide ours.
 $(PYNQ_VENV)/pynq.ok: pyproject.toml
 	$(PYTHON) -m venv $(PYNQ_VENV)
 	$(PYNQ_VENV)/bin/python -m pip install -q -e '.[pynq]' pytest pytest-timeout hypothesis
+	rm -rf $(PYNQ_VENV)/lib/*/site-packages/tests
 	touch $@
 
 # RUN finds the project's own python and facesieve first.
@@ -46,7 +47,8 @@ EMULATED := build/small/hw_emu
 hw-emu: $(EMULATED)/facesieve.xclbin $(EMULATED)/emconfig.json $(RUN_OK) ## check a tiny search, or RUN, in Vitis's hardware emulation
 	@test -n "$$XILINX_XRT" || { echo "Hardware emulation needs XRT: source /opt/xilinx/xrt/setup.sh" >&2; exit 1; }
 	$(RUN_PATH) XCL_EMULATION_MODE=hw_emu EMCONFIG_PATH=$(abspath $(EMULATED)) \
-	  FACESIEVE_XCLBIN=$(abspath $<) $(or $(RUN),$(CHECK) --rows 96 --dim 128 --queries 2 --repeats 1)
+	  SDACCEL_EM_RUN_DIR=$(abspath $(EMULATED)) FACESIEVE_XCLBIN=$(abspath $<) \
+	  $(or $(RUN),$(CHECK) --rows 96 --dim 128 --queries 2 --repeats 1)
 
 TEST_NEEDS += $(VIRTUAL_CARD) $(PYNQ_VENV)/pynq.ok build/small/virtual/facesieve.xclbin \
               build/u280-int8/virtual/facesieve.xclbin

@@ -11,6 +11,7 @@
 #include <fstream>
 #include <sstream>
 #include <thread>
+#include <utility>
 
 namespace {
 
@@ -83,7 +84,8 @@ int Card::program(const axlf* xclbin) {
         banks_.clear();
         units_.clear();
         for (auto* m = memories.m_mem_data; m < memories.m_mem_data + memories.m_count; m++)
-            if (m->m_type == MEM_HBM) banks_.push_back({m->m_base_address, m->m_used ? m->m_size << 10 : 0, {}});
+            if (m->m_type == MEM_HBM)
+                banks_.push_back({m->m_base_address, m->m_used ? m->m_size << 10 : 0, {}});
         for (auto* ip = ips.m_ip_data; ip < ips.m_ip_data + ips.m_count; ip++)
             if (ip->m_base_address != UINT64_MAX)  // a free-running kernel has no registers
                 units_.push_back({reinterpret_cast<const char*>(ip->m_name), {}, {}});
@@ -154,7 +156,10 @@ int Card::submit(Command command, int event_fd) {
     if (unit >= units_.size()) return EINVAL;
     command->state = ERT_CMD_STATE_QUEUED;
     units_[unit].queue.push_back({std::move(command), event_fd});
-    if (all_started()) changed_.notify_all();
+    if (!running_ && all_started()) {
+        busy_since_ = Clock::now();
+        changed_.notify_all();
+    }
     return 0;
 }
 
@@ -173,7 +178,8 @@ std::vector<std::shared_ptr<Region>> Card::arguments() {
     std::vector<std::shared_ptr<Region>> regions;
     for (Unit& unit : units_)
         for (size_t n = 0; n < unit.banks.size(); n++) {
-            regions.push_back(banks_[unit.banks[n]].regions[pointer_argument(*unit.queue[0].command, n)].lock());
+            uint64_t address = pointer_argument(*unit.queue[0].command, n);
+            regions.push_back(banks_[unit.banks[n]].regions[address].lock());
             if (!regions.back()) return {};
         }
     return regions;
@@ -181,7 +187,6 @@ std::vector<std::shared_ptr<Region>> Card::arguments() {
 
 bool Card::run(const std::vector<std::shared_ptr<Region>>& regions) {
     std::lock_guard guard(logic_mutex_);
-    Stopwatch watch{panel.pass_ns};
     const Fault fault = panel.fault;
     if (regions.empty() || fault == Fault::failed_run) return false;
     std::vector<const void*> lanes;
@@ -219,6 +224,8 @@ void Card::serve() {
         regions.clear();
         guard.lock();
         running_ = false;
+        const auto began = std::exchange(busy_since_, Clock::now());
+        panel.pass_ns += std::chrono::nanoseconds(busy_since_ - began).count();
         for (Unit& unit : units_) {
             unit.queue[0].command->state = completed ? ERT_CMD_STATE_COMPLETED : ERT_CMD_STATE_ERROR;
             eventfd_write(unit.queue[0].event_fd, 1);

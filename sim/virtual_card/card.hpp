@@ -5,6 +5,7 @@
 #include <xclbin.h>
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <map>
@@ -23,11 +24,13 @@ struct Panel {
     std::atomic<uint64_t> syncs[2], bytes[2];  // to the device, and from it
 };
 
+using Clock = std::chrono::steady_clock;
+
 // Adds its own lifetime to a counter, in nanoseconds.
 struct Stopwatch {
     std::atomic<uint64_t>& total;
-    std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
-    ~Stopwatch() { total += std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count(); }
+    Clock::time_point start = Clock::now();
+    ~Stopwatch() { total += std::chrono::nanoseconds(Clock::now() - start).count(); }
 };
 
 // Part of one HBM bank. Only a sync moves bytes between it and the host.
@@ -84,6 +87,7 @@ private:
     std::vector<Unit> units_;
     std::vector<Bank> banks_;
     bool running_ = false;
+    Clock::time_point busy_since_;  // when the next pass could begin
     void* logic_ = nullptr;
     const char* (*pass_)(void*, const void*, const void* const*, void*) = nullptr;
     void (*close_)(void*) = nullptr;

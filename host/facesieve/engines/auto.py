@@ -5,7 +5,6 @@ import threading
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from time import monotonic
 
 import numpy as np
@@ -92,10 +91,7 @@ class AutoEngine:
             card, self._card = self._card, None
             self._retry_at, self._fault = math.inf, "the engine is closed"
         if card is not None:
-            try:
-                card.close()
-            except EngineError as error:
-                warnings.warn(f"the gallery may remain in HBM: {error}", RuntimeWarning, stacklevel=3)
+            _close(card)
 
     def _working_card(self) -> CardEngine | None:
         with self._lock:
@@ -110,14 +106,22 @@ class AutoEngine:
         with self._lock:
             if self._card is card:  # or another thread has met the same fault
                 self._card = None
-                with suppress(EngineError):
-                    card.close()
-                self._rest(error)
+                try:
+                    _close(card)
+                finally:  # the warning may have been made an error
+                    self._rest(error)
 
     def _rest(self, error: EngineError) -> None:
         self._fault, self._retry_at = str(error), monotonic() + self._pause
         self._pause = min(2 * self._pause, LONGEST_PAUSE)
         warnings.warn(f"searching on the CPU: {error}", RuntimeWarning, stacklevel=5)
+
+
+def _close(card: CardEngine) -> None:
+    try:
+        card.close()
+    except EngineError as error:
+        warnings.warn(f"the gallery may remain in HBM: {error}", RuntimeWarning, stacklevel=2)
 
 
 def _because(reason: str, hits: Hits) -> Hits:

@@ -234,10 +234,11 @@ def test_auto_answers_a_fault_on_the_cpu(fault, panel):
     panel.inject(fault)
     with pytest.warns(RuntimeWarning, match=FAULTS[fault]) as warned:
         first, second = twins.check(), twins.check()
-    assert len([each for each in warned if each.category is RuntimeWarning]) == 1
+    said = [str(each.message) for each in warned if each.category is RuntimeWarning]
+    assert said[-1] == f"searching on the CPU: {first.fallback}"
+    assert [text[:29] for text in said[:-1]] == ["the gallery may remain in HBM"] * (fault == "failed_dma")
     assert first.engine == second.engine == "cpu"
     assert first.fallback == second.fallback
-    assert first.fallback in str(warned[-1].message)
 
 
 def test_a_hung_card_is_refused_here_and_in_other_processes(panel):

@@ -43,10 +43,11 @@ def test_a_bitstream_gives_its_build(name, tmp_path):
         (GOOD[:-8], "cut short"),
         (package({Section.BITSTREAM: b"vadd"}, BUILD.platform), "not a facesieve bitstream"),
         (package({Section.USER_METADATA: b"\xff notes"}, BUILD.platform), "does not describe"),
+        (package({Section.USER_METADATA: b"[" * 30_000}, BUILD.platform), "does not describe"),
         (described(layout=0), "layout version 0"),
         (described(queries=3), "queries must be even"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_wrong_file_is_refused(content, message, tmp_path):
     with pytest.raises(fs.EngineError, match=f"a.xclbin: .*{message}"):

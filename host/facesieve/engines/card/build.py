@@ -103,7 +103,7 @@ class Build:
                     " rebuild it from this version's source with `make xclbin`"
                 )
             return cls(**fields)
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, RecursionError, TypeError, ValueError) as error:
             raise EngineError(f"the bitstream does not describe a facesieve build ({error})") from error
 
     def to_json(self) -> str:

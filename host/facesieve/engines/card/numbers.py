@@ -80,15 +80,34 @@ class Queries(NamedTuple):
 
     def closeness(self, which: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """What `keys`, (len(which), n), are bounds of. The added 1 covers float64's rounding."""
-        bounds = (keys + 1.0) * self.units[which, None] + self.biases[which, None]
-        bounds[keys == KEY_MAX] = np.inf
+        bounds = np.empty(keys.shape)
+        _closeness(self.units, self.biases, which, keys, bounds)
         return bounds
 
     def floor_keys(self, which: np.ndarray, floors: np.ndarray) -> np.ndarray:
         """Keys below which `closeness` is below `floors`."""
-        with np.errstate(over="ignore"):
-            keys = np.floor((floors - self.biases[which]) / self.units[which]) - 2
-        return np.minimum(np.maximum(keys, KEY_MIN), KEY_MAX).astype(np.int32)
+        keys = np.empty(len(which), np.int32)
+        _floor_keys(self.units, self.biases, which, floors, keys)
+        return keys
+
+
+@kernel
+def _closeness(
+    units: np.ndarray, biases: np.ndarray, which: np.ndarray, keys: np.ndarray, bounds: np.ndarray
+) -> None:
+    for i in range(len(which)):
+        for n in range(keys.shape[1]):
+            key = keys[i, n]
+            bounds[i, n] = np.inf if key == KEY_MAX else (key + 1.0) * units[which[i]] + biases[which[i]]
+
+
+@kernel
+def _floor_keys(
+    units: np.ndarray, biases: np.ndarray, which: np.ndarray, floors: np.ndarray, keys: np.ndarray
+) -> None:
+    for i in range(len(which)):
+        key = np.floor((floors[i] - biases[which[i]]) / units[which[i]]) - 2
+        keys[i] = min(key, KEY_MAX) if key > KEY_MIN else KEY_MIN
 
 
 @kernel
