@@ -8,7 +8,7 @@ import pytest
 
 import facesieve as fs
 from tests.cases import TYPES, make
-from tests.service.servers import FULL, in_thread, plain
+from tests.service.servers import FULL, in_thread, metric, plain
 
 ROWS = np.random.default_rng(0).normal(size=(40, 20)).astype(np.float32)
 Q = ROWS[3]
@@ -42,7 +42,7 @@ SOUND = [
     lambda g: (len(g), g.dim, g.dtype, g.metric, g.model, g.s, g.c, g.ids, g.info()),
     lambda g: ("é1" in g, "nobody" in g, 1 in g, 1.5 in g),
     lambda g: g.search(Q),
-    lambda g: g.search(ROWS[:0]),
+    lambda g: (g.search(ROWS[:0]), g.search([]), g.add([])),
     lambda g: g.search(ROWS.tolist(), 100),
     lambda g: g.search(np.asfortranarray(ROWS.astype(">f8")), np.int64(3), min_similarity=0),
     lambda g: g.search(ROWS, None, max_distance=1),
@@ -101,6 +101,19 @@ def test_results_and_errors_are_the_librarys():
             pickle.dumps(remote)
     with pytest.raises(fs.InputError, match="closed"):
         len(remote)
+
+
+@pytest.mark.parametrize("limit", [{"batch": 7}, {"hits": 35}, {"body_mib": 1}], ids=str)
+def test_a_batch_past_a_limit_goes_in_parts(limit):
+    local, queries = fs.Gallery(2048), np.random.default_rng(0).normal(size=(65, 2048))
+    local.add(queries[:9])
+    with in_thread(local, **limit) as url, fs.connect(url, FULL) as remote:
+        assert plain(remote.search(queries, 5)) == plain(local.search(queries, 5))
+        assert metric(url, "facesieve_requests_total", operation="search") == (
+            2 if "body_mib" in limit else 10
+        )
+        queries[64] = np.nan
+        assert outcome(lambda g: g.search(queries), remote) == outcome(lambda g: g.search(queries), local)
 
 
 @pytest.mark.parametrize("subject", [np.nan, 1.0, b"x", 2**70, "\ud800", [{1: 2}]])

@@ -10,6 +10,7 @@ import pytest
 import facesieve as fs
 from facesieve.client import transport
 
+INFO = fs.Gallery(2).info()._asdict() | {"limits": {}}
 BUSY = 429, {"error": "ServiceError", "message": "full"}
 
 
@@ -19,7 +20,7 @@ class Scripted(BaseHTTPRequestHandler):
     def do_POST(self):
         self.rfile.read(int(self.headers.get("content-length", 0)))
         self.server.seen.append(self.path.rpartition("/")[2])
-        step = self.server.script.pop(0) if self.server.script else (200, fs.Gallery(2).info()._asdict())
+        step = self.server.script.pop(0) if self.server.script else (200, INFO)
         self.close_connection = step == "hang up" or "then hang up" in step
         if step != "hang up":
             body = json.dumps(step[1]).encode()

@@ -12,6 +12,7 @@ import pytest
 
 import facesieve as fs
 from facesieve.service import server
+from facesieve.service.limits import Limits
 from facesieve.service.operations import OPERATIONS
 from tests.service.servers import FULL, SEARCH, GatedEngine, in_thread, metric, root, send
 
@@ -58,7 +59,7 @@ def test_json_answers_are_the_librarys_and_are_as_documented(gallery, url):
     assert ask("remove", {"subjects": "p0"}) == {"removed": 3}
     assert ask("contains", {"id": 72}) == {"found": False}
     assert ask("ids") == {"ids": gallery.ids.tolist()}
-    assert ask("info") == gallery.info()._asdict()
+    assert ask("info") == gallery.info()._asdict() | {"limits": Limits(1, 100, 50, 200)._asdict()}
     assert send(f"{root(url)}/galleries") == (200, ["g"])
 
 

@@ -11,13 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from facesieve.client.transport import Transport
-from facesieve.client.wire import unpack
+from facesieve.client.wire import pack, unpack
 from facesieve.errors import InputError
 from facesieve.gallery import BaseGallery, Chunk, Info, Matches
 from facesieve.gallery.base import check_k, distance_limit
 from facesieve.gallery.labels import id_array, is_single, listed, per_row
 from facesieve.sieve import Stats
-from facesieve.standard import Features, as_features
+from facesieve.standard import Features, Space, as_features
+
+_COUNT_DIGITS = 20  # the most that a batch's size adds to a body
 
 
 def connect(
@@ -36,14 +38,9 @@ class RemoteGallery(BaseGallery):
 
     def __init__(self, transport: Transport) -> None:
         self._transport, self._call = transport, transport.call
-        about = self.info()
-        self.url, self.dim, self.metric, self.s, self.c = (
-            transport.url,
-            about.dim,
-            about.metric,
-            about.s,
-            about.c,
-        )
+        about, self.url = self._call("info"), transport.url
+        self.dim, self.metric, self.s, self.c = (about[name] for name in ("dim", "metric", "s", "c"))
+        self._limits: dict[str, int] = about["limits"]
 
     @property
     def dtype(self) -> np.dtype | None:
@@ -92,26 +89,26 @@ class RemoteGallery(BaseGallery):
     ) -> Matches:
         k, limit = check_k(k), distance_limit(self.metric, max_distance, min_similarity)
         message = _plain(where=where, subjects=subjects) | {
-            "features": as_features(queries),
             "k": k and min(k, sys.maxsize),
             "max_distance": max(-sys.float_info.max, min(limit, sys.float_info.max)),  # JSON has no infinity
             "per_subject": bool(per_subject),
         }
-        answer = self._call("search", message)
-        results = answer["results"]
+        parts = self._parts(self._features(queries), k, message)
+        answers = [self._call("search", message | {"features": part}) for part in parts]
+        results = [result for answer in answers for result in answer["results"]]
         ids, distances, subjects, tags = (
             list(chain.from_iterable(result[name] for result in results))
             for name in ("ids", "distances", "subjects", "tags")
         )
         return Matches(
-            np.array(ids, object if answer["string_ids"] else np.int64),
+            np.array(ids, object if any(each["string_ids"] for each in answers) else np.int64),
             distances,
             [len(result["ids"]) for result in results],
             k=k,
             subjects=subjects,
             tags=tags,
             metric=self.metric,
-            stats=Stats(*(answer["stats"][name] for name in Stats._fields)),
+            stats=Stats.total([Stats(*(each["stats"][name] for name in Stats._fields)) for each in answers]),
         )
 
     def add(
@@ -122,7 +119,7 @@ class RemoteGallery(BaseGallery):
         tags: Any = None,
         replace: bool = False,
     ) -> np.ndarray:
-        features = as_features(features)
+        features = self._features(features)
         message = _rows(len(features), ids=ids, subjects=subjects, tags=tags)
         message |= {"features": features, "replace": bool(replace)}
         return id_array(self._call("add", message, writes=True)["ids"])
@@ -142,6 +139,17 @@ class RemoteGallery(BaseGallery):
 
     def remove(self, ids: Any = None, subjects: Any = None) -> int:
         return self._call("remove", _plain(ids=ids, subjects=subjects), writes=True)["removed"]
+
+    def _parts(self, queries: Features, k: int | None, message: dict[str, Any]) -> list[Features]:
+        """`queries` in batches that are within the server's limits."""
+        if len(queries) < 2:
+            return [queries]
+        limits, record = self._limits, len(queries[0].to_bytes())
+        room = (limits["body_mib"] << 20) - len(pack(message | {"features": queries[:1]})) - _COUNT_DIGITS
+        step = max(1, min(limits["batch"], limits["hits"] // (k or 1), room // record))
+        if len(queries) > step:  # the server would number a bad query from the start of its batch
+            Space(self.dim, np.dtype("float64"), self.metric).check(queries, "query")
+        return [queries[start : start + step] for start in range(0, len(queries), step)]
 
 
 def _rows(count: int, **labels: Any) -> dict[str, Any]:

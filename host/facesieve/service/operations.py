@@ -62,8 +62,8 @@ class Served:
 
     @_operation(None, schema.Info, full=False)
     async def info(self, request: Request) -> Answer:
-        """The gallery's settings and size."""
-        return (await asyncio.to_thread(self._gallery.info))._asdict()
+        """The gallery's settings and size, and the server's limits."""
+        return (await asyncio.to_thread(self._gallery.info))._asdict() | {"limits": self._limits._asdict()}
 
     @_operation(schema.Compare, schema.Distances, full=False)
     async def compare(self, request: Request, a: Features, b: Features) -> Answer:

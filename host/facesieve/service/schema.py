@@ -157,12 +157,12 @@ def text_of(labels: Any) -> bytes:
 # The answers. They are documented with these, and written without them.
 
 
-def _model(record: Any) -> Any:
-    hints = get_type_hints(record)
+def _model(record: Any, **more: Any) -> Any:
+    hints = get_type_hints(record) | more
     return create_model(record.__name__, **{name: (kind, ...) for name, kind in hints.items()})  # type: ignore[call-overload]
 
 
-Info, Match, Stats = map(_model, (gallery.Info, gallery.Match, sieve.Stats))
+Info, Match, Stats = _model(gallery.Info, limits=_model(Limits)), _model(gallery.Match), _model(sieve.Stats)
 
 
 class Ids(BaseModel):
