@@ -135,6 +135,7 @@ def test_a_start_that_cannot_be_safe_or_sound_says_why(folder, monkeypatch, caps
 
     refused("same name", folder)
     refused("not a gallery", folder.parent)
+    refused("need --engine ray", "--shards", 2)
     refused("TLS", "--tls-cert", folder / "missing.pem")
     refused("needs its certificate", "--tls-key", folder / "missing.pem")
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -4,9 +4,9 @@ import gc
 import os
 import signal
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option, get_app_dir
 
@@ -28,8 +28,14 @@ def serve(
         Path | None, Option(help="Where tokens are kept, if not ~/.config/facesieve.")
     ] = None,
     readonly: Annotated[bool, Option("--readonly", help="Refuse every write.")] = False,
-    engine: options.Engine = "auto",
+    engine: Annotated[Literal["auto", "cpu", "card", "ray"], Option(help="What scans a gallery.")] = "auto",
     xclbin: options.Xclbin = None,
+    ray_address: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="A Ray cluster to join, in place of a local Ray.")
+    ] = None,
+    shards: Annotated[
+        int | None, Option(help="Ray actors for each gallery; by default one on each node.")
+    ] = None,
     max_body_mib: Annotated[int, Option(min=1, help="The size of a request.")] = _USUAL.body_mib,
     max_batch: Annotated[int, Option(min=1, help="Features or ids in a request.")] = _USUAL.batch,
     max_k: Annotated[int, Option(min=1, help="Hits of a query.")] = _USUAL.k,
@@ -42,20 +48,28 @@ def serve(
     """
     from facesieve.cli import inputs
     from facesieve.engines import resolve
+    from facesieve.engines.cluster import RayEngine
     from facesieve.service.tokens import Tokens
 
     try:
         from facesieve.service import server
     except ModuleNotFoundError as error:
-        raise FacesieveError(f"serving needs {error.name}: pip install 'facesieve[serve]'") from None
+        raise FacesieveError(
+            f"serving needs {error.name}: pip install '.[serve]' in facesieve's source folder"
+        ) from None
 
+    if engine != "ray" and (ray_address, shards) != (None, None):
+        raise InputError("--ray-address and --shards need --engine ray")
+    if engine == "ray" and xclbin:
+        raise InputError("--xclbin does not reach Ray's actors: set $FACESIEVE_XCLBIN where Ray starts")
     folders = {Path(os.path.abspath(path)).name: path for path in galleries}  # noqa: PTH100 - keep a link's name
     if len(folders) < len(galleries):
         raise InputError("two folders have the same name, which is their URL: serve one through a link")
     with ExitStack() as stack:
         opened = {}
         for name, path in folders.items():
-            scanner = stack.enter_context(closing(resolve(engine, xclbin)))
+            scanner = RayEngine(ray_address, shards) if engine == "ray" else resolve(engine, xclbin)
+            stack.callback(scanner.close)
             opened[name] = stack.enter_context(inputs.open_folder(path, readonly, scanner))
         tokens, places = Tokens.find(token_dir or Path(get_app_dir("facesieve")))
         for kind, place in zip(("full", "search"), places, strict=False):

@@ -1,6 +1,7 @@
 """What test_ray.py runs, each scenario in a process and a network namespace of its own."""
 
 import os
+import re
 import secrets
 import signal
 import subprocess
@@ -17,6 +18,7 @@ import pytest
 import facesieve as fs
 from facesieve.engines.cluster.connection import connect
 from tests import cases
+from tests.service.servers import FULL, in_process, plain, root
 
 DIM = 48
 SEARCHES = [
@@ -110,8 +112,33 @@ def local():
     with pytest.raises(fs.EngineError, match="closed"):
         twins.agree()
 
+    served()
+
     names, counts = (line.split() for line in Path("/proc/net/snmp").read_text().splitlines()[:2])
     assert counts[names.index("OutNoRoutes")] == "0", "something tried to reach another machine"
+
+
+def served():
+    """`facesieve serve --engine ray`, with two galleries and a Ray of its own."""
+    rows, queries = cases.make("noise", "float32", 300, DIM, 9)
+    folders = [Path.home() / name for name in ("north", "south")]
+    with fs.Gallery.create(folders[0], DIM) as north, fs.Gallery.create(folders[1], DIM) as south:
+        north.add(rows[:100])
+        with in_process(*folders, "--engine", "ray", "--shards", 2) as (url, process):
+            for gallery in (south, north):
+                with fs.connect(f"{root(url)}/galleries/{gallery.path.name}", FULL) as remote:
+                    remote.add(rows[100:])
+                    assert remote.remove(remote.search(queries[0], 3).ids[0]) == 3
+                    found = remote.search(queries)
+                assert found.stats.engine == "ray+cpu"
+                assert plain(found) == plain(gallery.search(queries))
+            children = psutil.Process(process.pid).children(recursive=True)
+            assert sum("Shard" in "".join(child.cmdline()) for child in children) == 4
+            process.terminate()
+            assert process.wait(60) == 0
+            assert not psutil.wait_procs(
+                [x for x in children if x.is_running() and x.name() == "raylet"], 20
+            )[1]
 
 
 def two_nodes():
@@ -141,6 +168,15 @@ def two_nodes():
     twins = Twins(fs.RayEngine(address), "int8")
     twins.grow_and_shrink()
     assert len(set(twins.ask_actors(lambda _: ray.get_runtime_context().get_node_id()))) == 2
+
+    # The manual's example, as it stands.
+    page = (Path(__file__).parents[3] / "docs/cluster.md").read_text()
+    names = {"queries": twins.queries}
+    os.chdir(Path.home())
+    twins.galleries[1].save("staff")
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], names)
+    assert names["matches"].stats.engine == "ray+cpu"
+    assert plain(names["matches"]) == plain(twins.galleries[1].search(twins.queries))
 
     # Hold one actor inside its search, and kill it there.
     inside = Path.home() / "searching"

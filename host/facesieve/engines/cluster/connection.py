@@ -29,7 +29,9 @@ def connect(address: str | None) -> Any:
         try:
             import ray
         except ImportError:
-            raise EngineError("RayEngine needs Ray: install facesieve with its `cluster` extra") from None
+            raise EngineError(
+                "Ray is missing: pip install '.[cluster]' in facesieve's source folder"
+            ) from None
         if not ray.is_initialized():
             _start(ray, address)
             _joined[:] = [address]
