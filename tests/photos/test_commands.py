@@ -2,14 +2,16 @@ import json
 import os
 import shutil
 import stat
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from facesieve import Gallery, read_features
-from facesieve.photos import enrol, pipeline, read_picture
+from facesieve import Gallery, connect, read_features
+from facesieve.photos import Pipeline, enrol, pipeline, read_picture
 from tests.photos import models
+from tests.service.servers import FULL, SEARCH, in_thread
 
 
 def side_by_side(path, *photos):
@@ -116,6 +118,8 @@ def test_a_different_photo_under_a_held_id_is_never_passed_over(command, staff, 
     assert command("add", "g", staff, "--replace")[0] == 0
     assert command("identify", "g", lfw[3] / "2.jpg", "--max-distance", 0.6)[1][0]["subject"] == "Ana"
     assert "would share the id 1.jpg" in command("add", "g", staff / "Ana", staff / "Zoë")[2]
+    assert "get no subject" in command("add", "h", staff / "Ana")[2]
+    assert "--subject NAME keeps the two apart" in command("add", "h", staff / "Zoë")[2]
 
 
 def test_another_model_is_refused(command, staff, tmp_path, monkeypatch):
@@ -129,6 +133,30 @@ def test_another_model_is_refused(command, staff, tmp_path, monkeypatch):
         assert "features come from mbf512@" in err
     monkeypatch.delenv("FACESIEVE_MODEL")
     assert "name that model's folder with --model" in command("search", "g", staff)[2]
+
+
+def test_features_of_an_unnamed_model_need_the_users_word(command, staff):
+    np.save("old.npy", np.eye(512, dtype="f4")[:3])
+    command("add", "g", "old.npy")
+    for verb, gallery in (("search", "old.npy"), ("search", "g"), ("add", "g")):
+        status, rows, err = command(verb, gallery, staff)
+        assert (status, rows, "name no model" in err) == (2, [], True)
+    assert command("search", "g", staff, "--model", models.folder())[0] == 0
+
+
+def test_photos_are_enrolled_and_found_behind_the_service(command, staff, lfw, monkeypatch):
+    command("add", "g", staff / "Ana", "--subject", "Ana")
+    with Gallery.open("g") as gallery, in_thread(gallery) as url:
+        assert command("add", "g", staff)[0] == 0
+        monkeypatch.setenv("FACESIEVE_TOKEN", SEARCH)
+        _, rows, _ = command("identify", url, lfw[2] / "2.jpg", "--max-distance", 0.6)
+        assert [row["subject"] for row in rows] == ["Zoë"]
+        with connect(url, SEARCH) as remote:
+            assert remote.identify(Pipeline.load().features(lfw[3] / "1.jpg"), max_distance=0.6) is None
+        monkeypatch.setenv("FACESIEVE_TOKEN", FULL)
+        assert command("search", url, lfw[0] / "2.jpg", "--sheet", "sheet.png")[1][0]["subject"] == "Ana"
+        assert command("add", url, staff)[0] == 2
+        assert not Path("http:").exists()
 
 
 def test_the_sheet_shows_each_query_beside_its_matches(command, staff, lfw, tmp_path):

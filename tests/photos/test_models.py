@@ -71,6 +71,7 @@ def test_the_network_gets_the_input_that_is_described(changes, planes, batch, tm
         ({"files": []}, "needs more files"),
         ({"mean": None}, "needs channels, mean and std"),
         ({"std": 0}, "embedder.std"),
+        ({"template": [[0.3, 0.4], [0.7, 0.4], [0.5, 0.6], [0.4, 0.8], [0.6, 0.8]]}, "in the crop's pixels"),
         ({"chanels": "bgr"}, "embedder.chanels"),
         ({"size": [8, 12]}, r"but the network takes \[3, 8, 12\]"),
     ],
@@ -90,6 +91,13 @@ def test_a_models_name_follows_its_weights_and_input_but_not_its_place(pipeline,
     assert (
         Pipeline.load(moved).embedder.model == pipeline.embedder.model == "mbf512@f34c30606499"
     )  # it is stored
+
+
+def test_with_no_detector_an_aligned_crop_is_embedded_as_it_is(tmp_path):
+    crop = np.random.default_rng(0).integers(0, 256, (8, 12, 3), "u1")
+    cv2.imwrite(str(tmp_path / "a.png"), crop[..., ::-1])
+    features = Pipeline.load(echo(tmp_path, align="points")).features(tmp_path / "a.png")
+    assert np.array_equal(features.values, crop.transpose(2, 0, 1).ravel())
 
 
 def test_providers_are_chosen_by_short_names(tmp_path):

@@ -61,6 +61,14 @@ def test_a_photo_reads_the_same_however_it_was_saved(name, lfw, tmp_path):
     assert np.abs(picture.astype(int) - wanted).mean() < (16 if "palette" in name else 3)
 
 
+def test_a_malformed_exif_tag_does_not_spoil_a_turned_photo(tmp_path):
+    exif = Image.Exif()
+    exif.update({0x0112: 6, 0x010F: "maker"})
+    text_as_resolution = exif.tobytes().replace(b"\x01\x0f", b"\x01\x1a")
+    Image.new("RGB", (30, 20)).save(tmp_path / "a.jpg", exif=text_as_resolution)
+    assert read_picture(tmp_path / "a.jpg").shape == (30, 20, 3)
+
+
 def test_what_is_transparent_stays_hidden(lfw, tmp_path):
     image = Image.open(lfw[0] / "1.jpg")
     image.putalpha(0)

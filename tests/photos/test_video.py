@@ -95,6 +95,18 @@ def test_the_command_follows_real_footage_and_annotates_it(command, shared_data,
     assert green > red + 40
 
 
+def test_sigterm_keeps_the_annotated_video(command, staff, lfw, monkeypatch):
+    def terminated(events):
+        if any(event["event"] == "enter" for event in events):
+            raise SystemExit(143)
+
+    monkeypatch.setattr("facesieve.cli.track._print", terminated)
+    encode("door.mp4", [read_picture(lfw[0] / "2.jpg")] * 5)
+    with pytest.raises(SystemExit):
+        command("track", staff, "door.mp4", "--max-distance", 0.6, "--annotate", "named.mp4")
+    assert len(list(Video("named.mp4"))) == 2
+
+
 def encode(target, pictures, form=None, pause=0, rotation=0):
     with av.open(str(target), "w", form, container_options={"flush_packets": "1"}) as container:
         stream = container.add_stream("h264", 100, {"tune": "zerolatency"})

@@ -8,6 +8,7 @@ from typing import Any
 
 from numba.core import event
 
+from facesieve.cli import remote
 from facesieve.cli.output import note, progress
 from facesieve.cli.photos import Photos, are_photos
 from facesieve.engines import resolve
@@ -112,17 +113,21 @@ def open_folder(path: Path, readonly: bool = True, engine: Any = "cpu") -> Galle
 def searchable(
     path: Path, hints: Hints, engine: str, xclbin: Path | None, photos: Any = None, **given: Any
 ) -> Iterator[Gallery]:
-    """The gallery in a folder, or one in memory that holds a file's features or some photos'."""
+    """The gallery in a folder or at a URL, or one in memory for a file's features or some photos'."""
     with ExitStack() as stack:
         scanner = stack.enter_context(closing(resolve(engine, xclbin)))
-        if Gallery.exists(path):
+        served = photos and remote.is_url(path)
+        if served or Gallery.exists(path):
             if hints.labels:
                 raise InputError(
                     f"{path} is a gallery with labels of its own, so {hints.labels} cannot apply"
                 )
-            gallery = stack.enter_context(open_folder(path, engine=scanner))
+            gallery = stack.enter_context(
+                remote.connected(path) if served else open_folder(path, engine=scanner)
+            )
             confirm(gallery, **given)
         else:
+            remote.refuse(path)
             source = photos.rows([path]) if photos and are_photos(path) else read(path, hints)
             gallery = stack.enter_context(Gallery(**settings_for(source, **given), engine=scanner))
             fill(gallery, [source])

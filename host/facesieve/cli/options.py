@@ -8,12 +8,14 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
+from facesieve.cli import remote
+
 Format = Annotated[Literal["table", "csv", "json", "jsonl"], Option("--format", help="How results print.")]
 Engine = Annotated[Literal["auto", "cpu", "card"], Option(help="What scans the gallery.")]
 Xclbin = Annotated[Path | None, Option(help="The card's bitstream, in place of $FACESIEVE_XCLBIN.")]
 Force = Annotated[bool, Option("--force", help="Replace files that exist.")]
 
-Folder = Annotated[Path, Argument(metavar="GALLERY", help="A gallery's folder.")]
+Folder = Annotated[Path, Argument(metavar="GALLERY", help="A gallery's folder.", callback=remote.refuse)]
 Searched = Annotated[Path, Argument(metavar="GALLERY", help="A gallery's folder, or a file of features.")]
 GalleryLabels = Annotated[Path | None, Option(help="Ids and subjects for GALLERY, if that is a file.")]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from facesieve.cli import options
+from facesieve.cli import options, remote
 from facesieve.cli.output import emit, note
 from facesieve.errors import FacesieveError, InputError
 
@@ -93,13 +92,16 @@ class Photos:
     @cached_property
     def pipeline(self) -> Pipeline:
         from facesieve.gallery import Gallery
-        from facesieve.photos import Pipeline
+        from facesieve.photos import Pipeline, models
 
-        model, wanted = self.model or os.environ.get("FACESIEVE_MODEL"), None
-        if self.gallery and Gallery.exists(self.gallery):
+        model, wanted = models.chosen(self.model), None
+        if self.gallery and remote.is_url(self.gallery):
+            with remote.connected(self.gallery) as served:
+                wanted = self.model_of(served)
+        elif self.gallery and Gallery.exists(self.gallery):
             with Gallery.open(self.gallery, readonly=True, engine="cpu") as gallery:
-                wanted = gallery.model
-        if wanted and not model and not wanted.startswith("sface@"):
+                wanted = self.model_of(gallery)
+        if wanted and model == "sface" and not wanted.startswith("sface@"):
             raise InputError(
                 f"the gallery's features come from {wanted}: name that model's folder with --model"
             )
@@ -107,6 +109,15 @@ class Photos:
         if wanted not in (None, pipeline.embedder.model):
             raise InputError(f"the gallery's features come from {wanted}, not {pipeline.embedder.model}")
         return pipeline
+
+    def model_of(self, gallery: Gallery) -> str | None:
+        """A gallery takes any model while it names none, so only the user can vouch for one."""
+        if not (gallery.model or self.model) and len(gallery):
+            raise InputError(
+                "the gallery's features name no model, and another model's would match by chance: "
+                "name the one that made them with --model"
+            )
+        return gallery.model
 
     def queries(self, path: Path, face: str = "all", strict: bool = False) -> Source:
         """Photos named by their paths. If `strict`, one that cannot be used is an error, as a lone one is."""
@@ -126,8 +137,12 @@ class Photos:
         ((name, times),) = Counter(photo.id for photo in found).most_common(1)
         if times > 1:
             twins = [photo.path for photo in found if photo.id == name]
-            raise InputError(f"{twins[0]} and {twins[1]} would share the id {name}")
+            raise InputError(
+                f"{twins[0]} and {twins[1]} would share the id {name}: name the folder above them"
+            )
         lone = len(paths) == 1 and not paths[0].is_dir()
+        if not lone and self.face != "all" and (loose := sum(not photo.subject for photo in found)):
+            note(f"{loose:,} of the photos get no subject, as they are not in a folder within the one named.")
         if resume and self.gallery and Gallery.exists(self.gallery) and self.pipeline:  # the right model
             from facesieve.photos.enrol import still_to_add
 
@@ -141,6 +156,8 @@ class Photos:
         self, columns: Sequence[str], rows: Iterable[Any], form: str, gallery: Gallery | None = None
     ) -> None:
         """Print results, whose first column names a query, and draw them if a sheet was asked for."""
+        if gallery is not None and "pipeline" in vars(self):
+            self.model_of(gallery)
         if self.sheet is None:
             return emit(columns, rows, form)
         from facesieve.formats.files import new_files

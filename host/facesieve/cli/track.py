@@ -51,6 +51,7 @@ def track(
     stopped: BaseException | None = None
     with ExitStack() as stack:
         found = stack.enter_context(inputs.searchable(gallery, Hints(), engine, xclbin, photos=photos))
+        photos.model_of(found)
         watch = Watch(found, video, photos.pipeline, **limits_of(max_distance, min_similarity, where))
         if annotate:
             (file,) = stack.enter_context(new_files([annotate], force))
@@ -62,7 +63,7 @@ def track(
                 if annotate:
                     record(step.frame._replace(picture=annotated(step)))
                 show(step.frame.time / watch.video.seconds if watch.video.seconds else 0)
-        except (KeyboardInterrupt, FacesieveError) as error:
+        except (KeyboardInterrupt, SystemExit, FacesieveError) as error:
             if not watch.frames:
                 raise
             stopped = error  # what was recorded so far is kept

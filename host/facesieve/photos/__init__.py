@@ -9,6 +9,8 @@ try:
     from facesieve.photos.pipeline import Pipeline
     from facesieve.photos.watch import Watch
 except ModuleNotFoundError as error:
-    raise FacesieveError(f"photos and video need {error.name}: pip install 'facesieve[photos]'") from None
+    raise FacesieveError(
+        f"photos and video need {error.name}: pip install '.[photos]' in facesieve's source folder"
+    ) from None
 
 __all__ = ["Crop", "Detector", "Embedder", "Face", "Part", "Pipeline", "Watch", "read_picture", "suppress"]

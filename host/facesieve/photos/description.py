@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from facesieve.errors import InputError
 from facesieve.photos.faces import Crop
@@ -16,7 +17,7 @@ from facesieve.photos.network import Network
 
 Side = Annotated[int, Field(ge=8, le=1024)]
 Spread = Annotated[float, Field(gt=0)]
-FileName = Annotated[str, Field(pattern=r"^[^/\\:]+$")]
+FileName = Annotated[str, Field(pattern=r"^[^/\\:]+$", max_length=255)]
 
 
 class _Strict(BaseModel):
@@ -43,6 +44,13 @@ class EmbedderSection(Section):
     mean: float | tuple[float, float, float] | None = None
     std: Spread | tuple[Spread, Spread, Spread] | None = None
 
+    @model_validator(mode="after")
+    def _template_fills_the_crop(self) -> "EmbedderSection":
+        """One in fractions would shrink each face to a dot, and then everyone would match."""
+        if self.template and 16 * math.dist(*self.template[:2]) < self.size[0]:
+            raise ValueError("the template's eyes are too close together: give it in the crop's pixels")
+        return self
+
 
 class Description(_Strict):
     format: Literal[1]
@@ -57,7 +65,7 @@ class Description(_Strict):
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"{path}: {'.'.join(map(str, first['loc'][:2]))}: {first['msg']}") from None
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             raise InputError(f"{path}: {getattr(error, 'strerror', error)}") from None
 
 

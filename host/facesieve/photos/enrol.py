@@ -81,7 +81,9 @@ def still_to_add(gallery: Gallery, photos: Sequence[Photo], skip: Skip) -> list[
         elif not os.access(photo.path, os.R_OK):
             skip(photo, "it cannot be read")
         elif gallery.lookup(held).tags[0].get("sha256") != sha256(photo.path):
-            skip(photo, f"the gallery holds a different photo as {held[0]}: --replace replaces it")
+            # With no subject, it is more likely another person's 1.jpg than a new version of the same.
+            advice = "--replace replaces it" if photo.subject else "--subject NAME keeps the two apart"
+            skip(photo, f"the gallery holds a different photo as {held[0]}: {advice}")
     return wanted
 
 

@@ -45,7 +45,9 @@ class Crop:
     template: tuple[tuple[float, float], ...] | None = None  # in the crop's pixels
 
     def __call__(self, picture: np.ndarray, face: Face) -> np.ndarray:
-        if self.align == "picture":
+        # A picture that is all face was cut out already, and guessed points would only spoil its alignment.
+        whole = face.points is None and face.box.tolist() == [0, 0, *picture.shape[1::-1]]
+        if self.align == "picture" or whole:
             return resized(picture, self.size)
         if self.align == "box":
             return cut(picture, face.box, self.size)

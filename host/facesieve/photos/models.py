@@ -74,8 +74,12 @@ _KINDS: dict[str, dict[str, Any]] = {
 }
 
 
+def chosen(model: Name | None) -> Name:
+    return model or os.environ.get("FACESIEVE_MODEL") or "sface"
+
+
 def load(model: Name | None, detector: Name | None, providers: Sequence[str]) -> tuple[Detector, Embedder]:
-    model, providers = model or "sface", providers_named(providers)
+    model, providers = chosen(model), providers_named(providers)
     own = Description(format=1) if model == "sface" else _read(model, "sface")
     found = load_detector(detector or (model if own.detector else "yunet"), providers)
     part = Part(Path(model), own.embedder, providers) if own.embedder else _hub("sface", providers)

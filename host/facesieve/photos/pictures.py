@@ -20,6 +20,8 @@ def read_picture(path: str | os.PathLike[str]) -> np.ndarray:
         with Image.open(path, formats=_FORMATS) as image:
             if (factor := max(image.size) // _SIDE) > 1:  # JPEG can skip most of the decoding
                 image.draft(None, (max(1, image.width // factor), max(1, image.height // factor)))
+            image.getexif()
+            image.info.pop("exif", None)  # or Pillow writes it anew, which any one malformed tag prevents
             ImageOps.exif_transpose(image, in_place=True)
             rgb = _rgb(image)
             return np.asarray(rgb.reduce(factor) if (factor := max(rgb.size) // _SIDE) > 1 else rgb)
@@ -29,7 +31,9 @@ def read_picture(path: str | os.PathLike[str]) -> np.ndarray:
         raise InputError(
             f"over the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0) // 10**6} megapixels"
         ) from None
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+    except MemoryError:
+        raise InputError("too large for the memory that is free") from None
+    except Exception as error:  # Pillow's decoders raise many kinds
         raise InputError(getattr(error, "strerror", None) or f"damaged: {error}".strip()) from None
 
 

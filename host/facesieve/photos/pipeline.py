@@ -44,17 +44,23 @@ class Pipeline:
         detector: models.Name | None = None,
         providers: Sequence[str] = (),
     ) -> "Pipeline":
-        """`model` is a model folder or, by default, "sface".
+        """`model` is a model folder or "sface"; by default $FACESIEVE_MODEL, or else "sface".
 
         `detector` is a model folder, "yunet" or "none", by default that of `model` or else "yunet".
         `providers` are ONNX Runtime's, best first, such as ["cuda"].
         """
         return cls(*models.load(model, detector, providers))
 
-    def features(self, paths: models.Name | Sequence[models.Name], face: Choice = "one") -> Features:
-        """A row for each chosen face, in order. The first photo that gives none is an error."""
-        paths = [paths] if isinstance(paths, str | os.PathLike) else paths
-        if not paths:
+    def features(self, paths: models.Name | Iterable[models.Name], face: Choice = "one") -> Features:
+        """A row for each chosen face, in order. The first photo that gives none is an error.
+
+        A lone path gives shape (d,), unless `face` is "all". `identify` then gives one answer, where a list
+        would be true in an `if` even for a stranger.
+        """
+        if isinstance(paths, str | os.PathLike):
+            features = self.features([paths], face)
+            return features if face == "all" else features[0]
+        if not (paths := list(paths)):
             raise InputError("there are no photos")
         rows = []
         for path, found in zip(paths, self.scan(paths, face), strict=True):
