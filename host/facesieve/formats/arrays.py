@@ -9,9 +9,11 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from tokenize import TokenError
+from types import SimpleNamespace
 from typing import IO
 
 import numpy as np
@@ -34,6 +36,13 @@ _DAMAGE = (
 )
 
 
+def _of_header(file: IO[bytes], size: int) -> bytes:
+    """numpy reads all that a header claims to be, up to 4 GiB, before it checks that length."""
+    if size >= 1 << 16:
+        raise ValueError(f"its header claims {size} bytes")
+    return file.read(size)
+
+
 class _Array:
     """An array in the .npy format, read some rows at a time."""
 
@@ -41,7 +50,7 @@ class _Array:
         read_header = (
             npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
         )
-        self.shape, self.by_column, self.dtype = read_header(file)
+        self.shape, self.by_column, self.dtype = read_header(SimpleNamespace(read=partial(_of_header, file)))
         self.file, self.start = file, file.tell()
         if self.dtype.hasobject:
             raise InputError("it holds pickled objects, which are unsafe to load: save numbers or strings")
