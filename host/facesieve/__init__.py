@@ -1,9 +1,25 @@
 """Exact face-feature comparison and top-K retrieval to DB4403/T 165—2021."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from facesieve.errors import EngineError, FacesieveError, InputError, ServiceError, StorageError, UnknownIdError
+from facesieve.errors import (
+    EngineError,
+    FacesieveError,
+    InputError,
+    ServiceError,
+    StorageError,
+    UnknownIdError,
+)
+
+if TYPE_CHECKING:  # for editors and type checkers
+    from facesieve.client import connect, search_many
+    from facesieve.engines.card import CardEngine
+    from facesieve.engines.cluster import RayEngine
+    from facesieve.engines.cpu import CpuEngine
+    from facesieve.formats import read_features
+    from facesieve.gallery import Gallery, Match, Matches
+    from facesieve.standard import Features, compare, quantize
 
 # Names load on first use, so that `import facesieve` and `facesieve --help` do not wait for Numba.
 _HOMES = {
@@ -20,7 +36,26 @@ _HOMES = {
     "connect": "client",
     "search_many": "client",
 }
-__all__ = ["EngineError", "FacesieveError", "InputError", "ServiceError", "StorageError", "UnknownIdError", *_HOMES]
+__all__ = [
+    "CardEngine",
+    "CpuEngine",
+    "EngineError",
+    "FacesieveError",
+    "Features",
+    "Gallery",
+    "InputError",
+    "Match",
+    "Matches",
+    "RayEngine",
+    "ServiceError",
+    "StorageError",
+    "UnknownIdError",
+    "compare",
+    "connect",
+    "quantize",
+    "read_features",
+    "search_many",
+]
 
 
 def __getattr__(name: str) -> Any:
