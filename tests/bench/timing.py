@@ -3,13 +3,21 @@
 import time
 from statistics import median
 
-PAUSE = 0.05  # seconds for the last contender's threads to stop spinning
-BURST = 0.03
+BURST = 0.03  # seconds
+
+
+def _wait_for_quiet():
+    """OpenBLAS's and OpenMP's threads spin for up to 0.1 s after a call, on a core that the next one needs."""
+    for _ in range(50):
+        used = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - used < 0.001:
+            return
 
 
 def burst(call):
     """The median seconds of one call, over as many as fit in a short burst."""
-    time.sleep(PAUSE)
+    _wait_for_quiet()
     times, end = [], time.perf_counter() + BURST
     while (start := time.perf_counter()) < end or not times:
         call()
