@@ -122,6 +122,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=["headline"], help=f"of: {', '.join(SUITES)}; or all")
     parser.add_argument("--rows", type=int, default=10**7, help="the most rows in any case")
+    parser.add_argument("--type", choices=TYPES, help="only the cases of this type")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--csv", default=os.devnull, help="a file to append every cell to")
     options, ratios = parser.parse_args(), []
@@ -129,12 +130,16 @@ def main():
     print("type, data, d, metric, K, rows; then for each batch: the ratio (our ms / the fastest peer's ms)")
     for suite in SUITES if options.suites == ["all"] else options.suites:
         if suite == "avx2" and fs.CpuEngine.path != "avx2":
-            flags = [f"--{name}={getattr(options, name)}" for name in ("rows", "rounds", "csv")]
+            flags = [
+                f"--{name}={value}" for name, value in vars(options).items() if value and name != "suites"
+            ]
             subprocess.run(
                 [sys.executable, "-m", __spec__.name, suite, *flags], env=held_to_avx2(), check=True
             )
             continue
         for case in (case._replace(rows=min(case.rows, options.rows)) for case in SUITES[suite]):
+            if options.type not in (None, case.dtype):
+                continue
             cells = [
                 (batch, f"{1e3 * mine:.4g}", peer, f"{1e3 * theirs:.4g}", round(ratio, 2))
                 for batch, (mine, peer, theirs, ratio) in zip(

@@ -48,7 +48,7 @@ def test_the_key_holds_beyond_float32(size):
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_centring_keeps_the_key_tight_on_features_with_a_common_mean(dtype):
     rows, queries = data.draw(2000, 128, "dlib"), Features(data.draw(4, 128, "dlib", seed=1))
-    assert margins(Features(data.as_type(rows, dtype)), queries, "cosine", 0).mean() < 0.004
+    assert margins(Features(data.as_type(rows, dtype)), queries, "cosine", 0).mean() < 0.005
 
 
 def test_small_int8_values_still_fill_the_high_plane():

@@ -22,7 +22,7 @@ def test_rows_come_back_as_written_and_erasing_leaves_nothing(dtype, dim):
     assert not any(buffer)
 
 
-def test_every_int8_value_survives_every_gain():
+def test_every_int8_value_survives_every_stretch():
     peaks = np.arange(129)[:, None]
     values = np.clip(np.arange(-128, 128), -peaks, peaks).astype(np.int8)
     rows = Rows.of(Space(256, "int8", "euclidean"), Features(values))

@@ -24,9 +24,8 @@ def audit(snapshot: Snapshot, progress: Callable[[int, int], object]) -> list[st
             return [f"{name}: the file is cut short" for name in short]
         with store.database() as database:
             catalogue.read_state(database, store.path)
-            erasing = catalogue.read_patch(database, store.path)[
-                :, ROW
-            ]  # a killed writer may have left these
+            # A killed writer may have left these rows half erased.
+            erasing = catalogue.read_patch(database, store.path)[:, ROW]
             (verdict,) = database.execute("PRAGMA integrity_check(1)").fetchone()
         if verdict != "ok":
             return [f"{CATALOGUE}: {' '.join(verdict.split())}"]

@@ -24,7 +24,7 @@ def feature_sums(segment: Segment, start: int, stop: int) -> np.ndarray:
         columns["low"][rows].view(np.uint32),
         columns["terms"][:, rows].T.view(np.uint32),
         columns["scalars"][:, rows].T.view(np.uint32),
-        columns["gains"][rows, None],
+        columns["peaks"][rows, None],
         originals.view(f"u{min(4, originals.itemsize)}"),
     ):
         sums += np.einsum("rw,w->r", words, _WEIGHTS[used : used + words.shape[1]])

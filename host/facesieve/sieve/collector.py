@@ -24,9 +24,8 @@ LIMIT, FLOOR, SQUARE = range(5, 8)  # float64: the worst distance that can still
 TALLY = 8
 
 RANGE_ROOM = 1 << 19  # hits that a range search has room for before it knows how many there are
-_GROUP_SEARCH = (
-    1 << 14
-)  # finding a group among the hits is linear, so above this K they are merged afterwards
+# Finding a group among the hits is linear, so above this K they are merged afterwards.
+_GROUP_SEARCH = 1 << 14
 _NO_GROUPS = frozen(np.empty(0, np.int32))
 
 
@@ -138,9 +137,8 @@ def _tally(ledger: Ledger, query: int) -> tuple[Pointer, Pointer]:
 
 @inline
 def _found(ledger: Ledger, words: Pointer) -> tuple[Pointer, Pointer]:
-    return pointer(ledger.distances, np.float64) + words[FIRST], pointer(ledger.labels, np.int64) + words[
-        FIRST
-    ]
+    first = words[FIRST]
+    return pointer(ledger.distances, np.float64) + first, pointer(ledger.labels, np.int64) + first
 
 
 @inline

@@ -1,6 +1,6 @@
 """The seam between a gallery and whatever scans it."""
 
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from facesieve.sieve.rows import Rows
 from facesieve.standard import Features
 
 
-@runtime_checkable
 class Engine(Protocol):
     """Engines see row numbers, never ids or files. Any thread may call them, several at once."""
 

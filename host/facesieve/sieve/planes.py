@@ -26,7 +26,7 @@ class Columns(NamedTuple):
     low: Pointer
     terms: Pointer  # float32 (5, capacity)
     scalars: Pointer  # float32 (2, capacity): the user's scale and offset
-    gains: Pointer
+    peaks: Pointer  # the int8 value that a code of 127 stands for
     originals: Pointer
     kind: int
     capacity: int
@@ -72,8 +72,8 @@ def write_codes(columns: Columns, width: int, index: int, codes: Pointer) -> Non
 
 
 @routine
-def read_codes(columns: Columns, width: int, index: int, gain: int, out: Pointer) -> None:
-    """A row's int8 codes, divided by `gain`."""
+def read_codes(columns: Columns, width: int, index: int, peak: int, out: Pointer) -> None:
+    """A row's int8 values, from its codes. A `peak` of 127 gives the codes themselves."""
     half = width >> 1
     high, low = scratch(np.uint8, MAX_DIM), columns.low + index * half
     words = _high_words(columns, width, index)
@@ -82,8 +82,9 @@ def read_codes(columns: Columns, width: int, index: int, gain: int, out: Pointer
     for i in range(half):
         out[i] = (high[i] & 0xF0 | low[i] >> 4) - 128
         out[half + i] = (high[i] << 4 | low[i] & 0x0F) - 128
-    if gain > 1:
-        inverse = np.int32(65536 // gain)  # off by less than 128 parts in 65536 of a whole quotient
+    if peak < 127:
+        # A code's rounding moves the product by at most 0.497, and this factor's by less than 0.002.
+        inverse = np.int32(65536 * peak // 127)
         for i in range(width):
             out[i] = np.int32(out[i] * inverse + 32768) >> 16
 
@@ -94,7 +95,7 @@ def restore_stored(rule: Rule, columns: Columns, index: int, out: Pointer) -> fl
     values = columns.originals + index * rule.dim * (8 >> columns.kind)
     if columns.kind == INT8:
         values = scratch(np.uint8, MAX_DIM)
-        read_codes(columns, rule.width, index, np.int64(columns.gains[index]), pointer(values, np.int8))
+        read_codes(columns, rule.width, index, np.int64(columns.peaks[index]), pointer(values, np.int8))
     scale, offset = np.float64(columns.scalars[index]), np.float64(columns.scalars[columns.capacity + index])
     return restore(rule, values, columns.kind, scale, offset, out)
 
@@ -105,7 +106,7 @@ def prefetch_stored(rule: Rule, columns: Columns, index: int) -> None:
     prefetch(columns.scalars + index)
     prefetch(columns.scalars + (columns.capacity + index))
     if columns.kind == INT8:
-        prefetch(columns.gains + index)
+        prefetch(columns.peaks + index)
         values, size = columns.low, rule.width >> 1
     else:
         values, size = columns.originals, rule.dim * (8 >> columns.kind)

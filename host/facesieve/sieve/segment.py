@@ -17,9 +17,8 @@ from facesieve.standard import MAX_DIM, Features, Space
 from facesieve.standard.distance import Rule, scalars_of
 from facesieve.standard.features import KINDS, Packed
 
-GRAIN = (
-    64  # capacities are multiples of this, so columns start on cache lines and scans may read whole strips
-)
+# Capacities are multiples of this, so columns start on cache lines and scans may read whole strips.
+GRAIN = 64
 
 
 def _layout(space: Space, capacity: int) -> dict[str, tuple[np.dtype, tuple[int, ...]]]:
@@ -30,7 +29,7 @@ def _layout(space: Space, capacity: int) -> dict[str, tuple[np.dtype, tuple[int,
         "low": (byte, (capacity, space.width // 2)),
         "terms": (single, (5, capacity)),
         "scalars": (single, (2, capacity)),
-        "gains": (byte, (capacity,)),
+        "peaks": (byte, (capacity,)),
         "originals": (space.dtype, (capacity, 0 if space.dtype == np.int8 else space.dim)),
     }
 
@@ -97,13 +96,15 @@ class Segment:
         scale, offset = self.columns["scalars"][:, indices]
         if self.space.dtype != np.int8:
             return Features(self.columns["originals"][indices], scale, offset)
-        values = self._codes(indices, self.columns["gains"][indices], self.space.width)
+        values = self._codes(indices, self.columns["peaks"][indices], self.space.width)
         return Features(values[:, : self.space.dim], scale, offset)
 
     def codes(self, start: int, stop: int) -> np.ndarray:
         """The int8 codes of a range of rows, padded with zeros to the standard's dimension."""
         indices = np.arange(start, min(stop, self.capacity))
-        return self._codes(indices, np.ones(len(indices), np.uint8), max(self.space.padded, self.space.width))
+        return self._codes(
+            indices, np.full(len(indices), 127, np.uint8), max(self.space.padded, self.space.width)
+        )
 
     def terms(self, start: int, stop: int) -> np.ndarray:
         """A float32 view, (5, rows), indexed by SCALE, OFFSET, RADIUS, ERROR and COARSE_ERROR."""
@@ -114,12 +115,12 @@ class Segment:
         self.columns["high"][indices // BLOCK, :, indices % BLOCK] = 0
         for name in ("terms", "scalars"):
             self.columns[name][:, indices] = 0
-        for name in ("low", "gains", "originals"):
+        for name in ("low", "peaks", "originals"):
             self.columns[name][indices] = 0
 
-    def _codes(self, indices: np.ndarray, gains: np.ndarray, size: int) -> np.ndarray:
+    def _codes(self, indices: np.ndarray, peaks: np.ndarray, size: int) -> np.ndarray:
         out = np.zeros((len(indices), size), np.int8)
-        _read(self.line, self.space.width, np.asarray(indices, np.int64) % self.capacity, gains, out)
+        _read(self.line, self.space.width, np.asarray(indices, np.int64) % self.capacity, peaks, out)
         return out
 
 
@@ -129,7 +130,7 @@ def _write(rule: Rule, centre: np.ndarray, line: np.ndarray, at: int, features: 
     codes, terms = scratch(np.int8, MAX_DIM), scratch(np.float32, 5)
     for row in range(features.values.shape[0]):
         index = at + row
-        columns.gains[index] = bound_row(rule, pointer(centre, np.float64), features, row, codes, terms)
+        columns.peaks[index] = bound_row(rule, pointer(centre, np.float64), features, row, codes, terms)
         write_codes(columns, rule.width, index, codes)
         for term in range(5):
             columns.terms[term * columns.capacity + index] = terms[term]
@@ -141,7 +142,7 @@ def _write(rule: Rule, centre: np.ndarray, line: np.ndarray, at: int, features: 
 
 
 @kernel
-def _read(line: np.ndarray, width: int, indices: np.ndarray, gains: np.ndarray, out: np.ndarray) -> None:
+def _read(line: np.ndarray, width: int, indices: np.ndarray, peaks: np.ndarray, out: np.ndarray) -> None:
     columns = columns_at(pointer(line, np.int64))
     for i in range(indices.size):
-        read_codes(columns, width, indices[i], np.int64(gains[i]), pointer(out, np.int8) + i * out.shape[1])
+        read_codes(columns, width, indices[i], np.int64(peaks[i]), pointer(out, np.int8) + i * out.shape[1])

@@ -6,7 +6,7 @@ a row is y = point − m and a query is w = point − m. Every metric then ranks
     closeness = −‖y − w‖² / 2 = y·w − ‖y‖²/2 − ‖w‖²/2.
 
 A row has codes c, with y = scale·c + offset − κ·m + e. Float rows are centred and then quantised (κ = 0).
-Rows of int8 are their own codes (κ = 1), so that e is only rounding. A query has codes p, with
+Rows of int8 are only stretched, since their codes must also store them (κ = 1). A query has codes p, with
 w = step·p + f. Then y·w = y·(step·p) + y·f, and Cauchy–Schwarz bounds the two products with e and f:
 
     key = scale·step·(c·p) + offset·total + error·length + radius·miss − radius²/2 + bias  ≥  closeness
@@ -173,32 +173,34 @@ def _fill_terms(
 
 @routine
 def bound_row(rule: Rule, centre: Pointer, features: Packed, row: int, codes: Pointer, terms: Pointer) -> int:
-    """Fill in one row's int8 codes and five terms, and return the gain from its int8 values to its codes."""
+    """Fill in a row's codes and five terms, and return the int8 value that a code of 127 stands for."""
     y, exact = scratch(np.float64, MAX_DIM), scratch(np.float64, MAX_DIM)
     unit = _centred(rule, centre, features, row, y)
     radius = _norm(y, rule.width)
     if features.kind == INT8:
-        # Small values, such as a unit vector times 127, would leave the high plane empty: stretch them.
+        # Values that stop short of 127 would waste the high plane, so they are stretched to reach it.
+        # Different values stay different codes, and so the codes alone give the values back.
         values = pointer(features.values, np.int8) + row * rule.dim
         for i in range(rule.dim):
             exact[i] = values[i]
             y[i] += centre[i]
         for i in range(rule.dim, rule.width):
             exact[i] = 0.0
-        gain = max(1, 127 // max(1, int(_peak(exact, rule.width))))
+        peak = int(min(127.0, max(1.0, _peak(exact, rule.width))))
+        gain = 127 / peak
         for i in range(rule.width):
-            exact[i] *= gain
+            exact[i] = np.rint(exact[i] * gain)
         scale, offset = scalars_of(features, row)
         scale, offset = _term(scale * unit / gain), _term(offset * unit)
     else:
-        gain, scale, offset = 1, _quantise(y, rule.width, 127, exact), 0.0
+        peak, scale, offset = 127, _quantise(y, rule.width, 127, exact), 0.0
     for i in range(rule.width):
         codes[i] = np.int32(exact[i])
     slack = _fill_terms(rule, y, radius, exact, 128, scale, offset, terms)
     for i in range(rule.dim):
         y[i] += scale * ((codes[i] & 15) - COARSE_MIDDLE)
     terms[COARSE_ERROR] = _norm(y, rule.width) * (1 + SLACK) + slack if slack < np.inf else np.inf
-    return gain
+    return peak
 
 
 @kernel
