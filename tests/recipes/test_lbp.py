@@ -26,6 +26,12 @@ def test_leave_one_out_leaves_out_the_row_and_not_its_twin():
     assert knn.nearest_others(rows, 1).tolist() == [[1], [0], [0], [0]]
 
 
+def test_the_smallest_data_set_has_fewer_photos_than_the_largest_k(tmp_path, command):
+    people, effort = drawn.people(tmp_path / "people", count=2), ("--population", 4, "--generations", 1)
+    table = command("recipe", "lbp", people, "-o", tmp_path / "out", "--folds", 2, *effort, table=True)
+    assert {row["accuracy"] for row in table if row["classifier"] == "PSO-KNN"} == {1}
+
+
 def test_the_majority_wins_and_then_the_nearest():
     assert knn.vote(np.array([[7, 3, 3, 5], [7, 3, 3, 7], [9, 2, 1, 0]])).tolist() == [3, 7, 9]
 

@@ -26,12 +26,12 @@ METRICS: dict[str, tuple[str, Callable[[np.ndarray], Transform]]] = {
 
 
 def nearest(known: np.ndarray, queries: np.ndarray, k: int, metric: str = "cosine") -> np.ndarray:
-    """(queries, k): rows of `known`, nearest first."""
+    """(queries, k): rows of `known`, nearest first. It is narrower if there are fewer than k."""
     native, learn = METRICS[metric]
     transform = learn(known)
     with Gallery(known.shape[1], metric=native, engine="cpu") as gallery:
         gallery.add(transform(known))
-        return gallery.search(transform(queries), k).ids
+        return gallery.search(transform(queries), min(k, len(known))).ids
 
 
 def nearest_others(known: np.ndarray, k: int) -> np.ndarray:
