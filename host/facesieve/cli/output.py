@@ -21,9 +21,9 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
-def emit(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: str, out: TextIO | None = None) -> None:
+def emit(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: str) -> None:
     """Stream `rows` of text, Python numbers and None as a table, csv, json or jsonl."""
-    out, rows = out or sys.stdout, iter(rows)
+    out, rows = sys.stdout, iter(rows)
     rows = chain(list(islice(rows, 1)), rows)  # bad input is found before a header is printed
     if form == "table":
         _table(columns, rows, out)

@@ -179,9 +179,8 @@ class Photos:
 
         with new_files([self.sheet], bool(self.force)) as (file,):
             emit(columns, noting(), form)
-            names = [
-                *(drawn if gallery is None else self._tags | drawn)
-            ]  # with the queries that found nothing
+            # A search also shows the queries that found nothing.
+            names = list(drawn if gallery is None else self._tags | drawn)
             if not names:
                 raise InputError("there is nothing to draw")
             page = [

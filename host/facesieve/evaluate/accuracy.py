@@ -89,9 +89,8 @@ class Evaluation:
         if self.subjects < subjects_needed(fpir, size):
             return None
         far, tail, pairs = fpir / size, self.impostor, len(self.impostor)
-        if (
-            pairs < self._stranger_pairs and far * pairs < _TAIL
-        ):  # too rare for the sample, so search all pairs
+        # A rate too rare for the sample needs a search of all pairs.
+        if pairs < self._stranger_pairs and far * pairs < _TAIL:
             with self._gallery() as gallery:
                 gallery.add(self._features, subjects=self._people.astype(str).tolist())
                 close = gallery.duplicates(max_distance=tail[_TAIL], across_subjects=True)

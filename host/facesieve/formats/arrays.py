@@ -79,10 +79,8 @@ def _damage(kind: str) -> Iterator[None]:
     except InputError:
         raise
     except (*_DAMAGE, OSError) as error:
-        if isinstance(error, OSError) and error.errno not in (
-            None,
-            errno.EINVAL,
-        ):  # a seek to a damaged offset
+        # EINVAL is a seek to a damaged offset.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise
         raise InputError(f"this is not a sound {kind} file: {error}") from None
 

@@ -30,9 +30,8 @@ class Lines:
 
     @property
     def done(self) -> float:
-        return (
-            os.lseek(self.file.fileno(), 0, os.SEEK_CUR) / self._size if self._size else 0.0
-        )  # a pipe has no size
+        """The fraction read, or 0 for a pipe, which has no size."""
+        return os.lseek(self.file.fileno(), 0, os.SEEK_CUR) / self._size if self._size else 0.0
 
     @contextmanager
     def blamed(self, also: type[Exception] = InputError, unit: str = "line") -> Iterator[None]:

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from facesieve.photos.description import Part
-from facesieve.photos.faces import Face, covered, cut, resized, suppress
+from facesieve.photos.faces import Face, covered, cut, scaled, suppress
 from facesieve.photos.network import Network
 
 
@@ -34,7 +34,7 @@ class YuNet:
         scale = min(1, self.SIDE / size.max())
         found: list[np.ndarray] = []
         while not found or max(picture.shape) > self.LARGEST:
-            picture = _scaled(picture, size * scale)
+            picture = scaled(picture, size * scale)
             rows = self._look(picture)
             # Of two sightings of a face, the finer has the better points, unless it was too large there.
             rank = rows[:, 4] + np.where(rows[:, 3] - rows[:, 1] < self.LARGEST, 8 - len(found), 0)
@@ -92,7 +92,7 @@ class Mtcnn:
         size = np.array(picture.shape[1::-1])
         scale, found = 12 / max(self.SMALLEST, size.max() / 32), [np.empty((0, 9))]
         while size.min() * scale >= 12:
-            picture = _scaled(picture, size * scale)
+            picture = scaled(picture, size * scale)
             shifts, scores = self._propose(_for_mtcnn(picture[None]))
             x, y = np.nonzero(scores[0, :, :, 1] >= 0.6)
             # P-Net slides a window of 12 pixels in steps of 2.
@@ -124,10 +124,6 @@ def _for_mtcnn(pictures: np.ndarray) -> np.ndarray:
 
 def _shifted(windows: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     return windows + shifts * np.tile(windows[:, 2:] - windows[:, :2], 2)
-
-
-def _scaled(picture: np.ndarray, size: np.ndarray) -> np.ndarray:
-    return resized(picture, (max(1, round(size[0])), max(1, round(size[1]))))
 
 
 def _faces(rows: np.ndarray) -> list[Face]:

@@ -54,14 +54,8 @@ def _face(tags: Mapping[str, Any]) -> Image.Image:
             return Image.fromarray(
                 cut(picture, np.concatenate([centre - half, centre + half]), (_TILE, _TILE))
             )
-    except (
-        KeyError,
-        OSError,
-        ValueError,
-        TypeError,
-        AttributeError,
-    ):  # tags of these names may be a user's own
-        pass
+    except (KeyError, OSError, ValueError, TypeError, AttributeError):
+        pass  # tags of these names may be a user's own
     blank = Image.new("RGB", (_TILE, _TILE), (230, 230, 230))
     ImageDraw.Draw(blank).text((_TILE / 2, _TILE / 2), "no photo", _UNNAMED, _font("", 13), "mm")
     return blank

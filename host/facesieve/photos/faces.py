@@ -85,6 +85,11 @@ def resized(picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return picture if picture.shape[1::-1] == size else cv2.resize(picture, size)
 
 
+def scaled(picture: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """`resized`, to the whole width and height nearest `size`."""
+    return resized(picture, (max(1, round(size[0])), max(1, round(size[1]))))
+
+
 def cut(picture: np.ndarray, box: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """What lies in `box`, at `size`; black where that is outside the picture."""
     left, top, right, bottom = map(round, box.tolist())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from facesieve.errors import InputError
+from facesieve.formats.files import blamed
 from facesieve.formats.photo_files import find_photos
 from facesieve.photos import read_picture
 
@@ -17,7 +17,5 @@ def pictures_in(folder: Path) -> list[Path]:
 
 
 def read(path: Path) -> np.ndarray:
-    try:
+    with blamed(path):
         return read_picture(path)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None

@@ -126,9 +126,8 @@ def create_app(galleries: Mapping[str, Gallery], tokens: Tokens, limits: Limits)
 
         return endpoint
 
-    for label, operation in sorted(
-        OPERATIONS.items(), key=lambda item: item[0] != "search"
-    ):  # tried in order
+    # Routes are tried in order, so the commonest goes first.
+    for label, operation in sorted(OPERATIONS.items(), key=lambda item: item[0] != "search"):
         app.router.add_api_route(
             f"/galleries/{{name}}/{label}",
             route(label, operation),
@@ -169,9 +168,8 @@ def create_app(galleries: Mapping[str, Gallery], tokens: Tokens, limits: Limits)
     # The endpoints parse their own bodies, which may be binary, so FastAPI has to be told what they take.
     requests: Any = [(each.takes, "validation") for each in OPERATIONS.values() if each.takes]
     components = app.openapi()["components"]
-    components["schemas"] |= models_json_schema(requests, ref_template="#/components/schemas/{model}")[1][
-        "$defs"
-    ]
+    _, schemas = models_json_schema(requests, ref_template="#/components/schemas/{model}")
+    components["schemas"] |= schemas["$defs"]
     components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     return app
 

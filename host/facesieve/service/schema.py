@@ -17,12 +17,11 @@ from pydantic import (
 from facesieve import gallery, sieve, standard
 from facesieve.client.wire import unpack
 from facesieve.errors import InputError
+from facesieve.gallery.labels import Name, Tags
 from facesieve.service.limits import Limits
 
 Item = TypeVar("Item")
 Many = Annotated[list[Item], Field(fail_fast=True)]  # or each of a million bad numbers is an error
-Name = int | str
-Tags = dict[str, Name | list[Name]]
 Names = SkipValidation[Name | list[Name] | None]
 Values = Many[float] | Many[Many[float]]
 

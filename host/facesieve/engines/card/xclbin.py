@@ -12,9 +12,8 @@ from facesieve.errors import EngineError
 
 # The layout is that of `struct axlf` in XRT's xclbin.h.
 MAGIC = b"xclbin2\0"
-HEADER = struct.Struct(
-    "<8s296xQ18xBxH18x64s16s16xI4x"
-)  # magic, length, major, mode, platform, uuid, sections
+# The fields read are the magic, length, major version, mode, platform, uuid and count of sections.
+HEADER = struct.Struct("<8s296xQ18xBxH18x64s16s16xI4x")
 SECTION = struct.Struct("<I20xQQ")  # kind, offset, size
 HW_EMU_MODES = (4, 6)
 VIRTUAL = "virtual-"  # comes before the board in a virtual card's platform name

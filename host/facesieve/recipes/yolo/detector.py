@@ -4,7 +4,7 @@ import numpy as np
 
 from facesieve.errors import InputError
 from facesieve.photos import Face, Part, suppress
-from facesieve.photos.faces import covered, resized
+from facesieve.photos.faces import covered, scaled
 from facesieve.recipes.yolo.anchors import PER_CELL, STRIDES, by_prior, decode, network_input, priors
 
 SIDE = 1280  # a larger picture is shrunk to this
@@ -27,7 +27,7 @@ class RepYoloDetector:
         scale = min(1, SIDE / size.max())
         found: list[np.ndarray] = []
         while not found or min(picture.shape[:2]) > self._anchors.max():
-            picture = resized(picture, tuple(np.maximum(1, size * scale).round().astype(int).tolist()))
+            picture = scaled(picture, size * scale)
             rows = self._look(picture)
             if found:  # the finer view had a better sight of the small ones
                 rows = rows[rows[:, 3] - rows[:, 1] > self._anchors.max() / 2]
