@@ -18,6 +18,7 @@ from facesieve.standard import Features
 MAX_BATCH = 256  # queries in one scan
 _THREAD_WORK = 1 << 22  # bytes of codes, at one query, that are worth waking a thread for
 _CACHED = 1 << 23  # bytes of codes that threads can each read again at no cost
+_REFINE_ROWS = 400  # rows that are sieved in the time that each of the K hits takes to refine
 _MEMORY = 1 << 24  # bytes that all threads may spend on queries, and as many again on unrefined survivors
 _NO_MASK = frozen(np.empty(0, np.bool_))
 
@@ -51,12 +52,16 @@ class CpuEngine:
             k = len(rows) if mask is None else max(1, int(np.count_nonzero(mask)))
         size = len(rows) * width
         threads = max(1, min(self.threads, size * (count + 7) // 8 // _THREAD_WORK + count // 32))
-        # Threads share the queries of a small gallery, and the rows of a large one.
-        across = min(threads, math.ceil(count / WIDE)) if size <= _CACHED else 1
-        most = max(WIDE, min(MAX_BATCH, _MEMORY // (10 * width * threads)))
+        # Threads share the rows, unless reading them all costs little beside refining: then the queries.
+        cheap = size <= _CACHED or len(rows) < _REFINE_ROWS * (k or 0)
+        across = min(threads, math.ceil(count / WIDE)) if cheap else 1
+        survivors = min(8 * (k or 0), len(rows))  # a query should have room for these, to refine few of them
+        most = max(WIDE, min(MAX_BATCH, _MEMORY // (threads * max(10 * width, 16 * survivors))))
         step = math.ceil(count / across / math.ceil(count / across / most) / WIDE) * WIDE
         down = min(threads // across, math.ceil(len(rows) / CHUNK))
-        room = SPARE + min(8 * (k or 0), len(rows), _MEMORY // (16 * threads * min(step, count)))
+        if 10 * len(rows) < _REFINE_ROWS * (k or 0):  # threads would only queue for the same hits' lock
+            down = 1
+        room = SPARE + min(survivors, _MEMORY // (16 * threads * min(step, count)))
         allowed = _NO_MASK if mask is None else frozen(mask)
 
         def answer(batch: Features) -> Hits:
