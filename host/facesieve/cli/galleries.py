@@ -89,7 +89,8 @@ def add(
 @contextmanager
 def _new_folder(path: Path) -> Iterator[Path]:
     """A folder to fill, which becomes `path` only if all goes well."""
-    from facesieve.formats.files import blamed, sync_folder
+    from facesieve.formats.files import blamed
+    from facesieve.gallery.store import sync
 
     if path.exists():  # Gallery.create takes an empty one, which may be a mount point, and refuses the rest
         yield path
@@ -100,7 +101,7 @@ def _new_folder(path: Path) -> Iterator[Path]:
     try:
         yield draft
         draft.rename(path)
-        sync_folder(path.parent)
+        sync(path.parent)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from facesieve.errors import InputError, StorageError
+from facesieve.gallery.store import sync
 
 # The errors that mean a wrong path was given, and not that a disk failed.
 BAD_PATH = (FileExistsError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
@@ -51,15 +52,7 @@ def new_files(paths: Sequence[Path], overwrite: bool = False) -> Iterator[list[I
             if not overwrite:
                 path.touch(0o600, exist_ok=False)  # fails if the name was taken meanwhile
             Path(file.name).replace(path)
-    sync_folder(folder)
-
-
-def sync_folder(folder: Path) -> None:
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)
+    sync(folder)
 
 
 @contextmanager

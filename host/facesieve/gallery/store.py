@@ -102,7 +102,7 @@ class FolderStore:
                 for name in (GATE, PINS, CATALOGUE):
                     (path / name).touch(0o600)
                 for each in (path / PULSE, path, path.parent):
-                    _flush(each)
+                    sync(each)
             yield cls(path, readonly=False)
         except BaseException:
             with suppress(OSError):
@@ -152,7 +152,7 @@ class FolderStore:
     def flush(self, names: Iterable[str]) -> None:
         with self._inside():
             for name in (*names, *["."] * self._created):
-                _flush(self.path / name)
+                sync(self.path / name)
         self._created = False
 
     def keep(self, sizes: dict[str, int]) -> None:
@@ -165,7 +165,7 @@ class FolderStore:
                         os.truncate(file, sizes.get(file.name, 0))
                     if file.name not in sizes:
                         file.unlink()
-            _flush(self.path)
+            sync(self.path)
 
     def size(self, name: str) -> int:
         with self._inside():
@@ -194,7 +194,8 @@ def as_path(path: Any) -> Path:
         raise InputError(f"a gallery's folder must be a path, not {path!r}") from None
 
 
-def _flush(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Flush a file or a folder to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
