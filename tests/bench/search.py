@@ -81,9 +81,12 @@ def peers_for(case, rows):
     if case.shape == "alike":
         brute_force = numpy_matmul(rows.astype(np.float64, copy=False), euclidean, THREADS)
         return {"numpy float64": (lambda queries, k: brute_force(queries.astype(np.float64), k), np.inf)}
+    peers = PEERS[case.dtype]
+    if case.k > 512:  # Panorama refuses, and SVS keeps its K in a sorted list, which is far slower
+        peers = {name: peer for name, peer in peers.items() if name not in ("Faiss Panorama", "SVS Flat")}
     return {
-        name: (build(rows, euclidean, THREADS), 16 if name == "SVS Flat" and case.k > 1000 else most)
-        for name, (build, most) in PEERS[case.dtype].items()  # SVS keeps its K in a sorted list
+        name: (build(rows, euclidean, THREADS), most)
+        for name, (build, most) in peers.items()
         if most >= min(case.batches)
     }
 
@@ -113,7 +116,7 @@ def run(case, rounds):
 
 
 def held_to_avx2():
-    """Peers are held to AVX2 where they have a switch for it. SVS and NumKong keep all they have."""
+    """PyTorch, numpy and Faiss are held to AVX2 too. SVS and NumKong keep all they have."""
     peers = {"ONEDNN_MAX_CPU_ISA": "AVX2", "OPENBLAS_CORETYPE": "Haswell", "FAISS_SIMD_LEVEL": "AVX2"}
     return os.environ | narrowed("avx2") | peers
 

@@ -7,7 +7,7 @@ BURST = 0.03  # seconds
 
 
 def _wait_for_quiet():
-    """OpenBLAS's and OpenMP's threads spin for up to 0.1 s after a call, on a core that the next one needs."""
+    """OpenBLAS's and OpenMP's threads spin for up to 0.1 s after a call, and would take a core."""
     for _ in range(50):
         used = time.process_time()
         time.sleep(0.01)
