@@ -133,7 +133,7 @@ def test_what_a_commit_names_is_flushed_before_it_and_its_erasures_before_it_ret
         assert saved[tmp_path / "pulse"][16] == 1
         write_state(*args)
 
-    monkeypatch.setattr(store, "_flush", flush)
+    monkeypatch.setattr(store, "sync", flush)
     monkeypatch.setattr(catalogue, "write_state", commit)
     gallery = fs.Gallery.create(tmp_path, DIM)
     for step in range(20):

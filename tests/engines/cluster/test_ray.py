@@ -43,7 +43,7 @@ def test_in_a_network_of_its_own(scenario):
             capture_output=True,
             text=True,
         )
-    assert done.stdout.endswith("passed\n"), done.stdout[-3000:] + done.stderr[-5000:]
+    assert "passed" in done.stdout.splitlines(), done.stdout[-3000:] + done.stderr[-5000:]
 
 
 @pytest.mark.parametrize("arguments", [{"shards": 0}, {"shards": 1.5}, {"address": 6379}, {"address": ""}])
