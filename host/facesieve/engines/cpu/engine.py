@@ -45,23 +45,12 @@ class CpuEngine:
         mask: np.ndarray | None,
         groups: np.ndarray | None,
     ) -> Hits:
-        count, width = len(queries), rows.space.width
+        count = len(queries)
         if not (count and len(rows)):
             return Hits.empty(count, "cpu")
         if k is None and max_distance == math.inf and groups is None:  # the number of hits is known after all
             k = len(rows) if mask is None else max(1, int(np.count_nonzero(mask)))
-        size = len(rows) * width
-        threads = max(1, min(self.threads, size * (count + 7) // 8 // _THREAD_WORK + count // 32))
-        # Threads share the rows, unless reading them all costs little beside refining: then the queries.
-        cheap = size <= _CACHED or len(rows) < _REFINE_ROWS * (k or 0)
-        across = min(threads, math.ceil(count / WIDE)) if cheap else 1
-        survivors = min(8 * (k or 0), len(rows))  # a query should have room for these, to refine few of them
-        most = max(WIDE, min(MAX_BATCH, _MEMORY // (threads * max(10 * width, 16 * survivors))))
-        step = math.ceil(count / across / math.ceil(count / across / most) / WIDE) * WIDE
-        down = min(threads // across, math.ceil(len(rows) / CHUNK))
-        if 10 * len(rows) < _REFINE_ROWS * (k or 0):  # threads would only queue for the same hits' lock
-            down = 1
-        room = SPARE + min(survivors, _MEMORY // (16 * threads * min(step, count)))
+        step, across, down, room = _plan(len(rows), rows.space.width, count, k or 0, self.threads)
         allowed = _NO_MASK if mask is None else frozen(mask)
 
         def answer(batch: Features) -> Hits:
@@ -87,6 +76,23 @@ class CpuEngine:
 
     def close(self) -> None:
         """This engine holds nothing."""
+
+
+def _plan(rows: int, width: int, count: int, k: int, threads: int) -> tuple[int, int, int, int]:
+    """(queries in a batch, threads that share the batches, threads that share a batch's rows, room for a
+    query's unrefined survivors), for `count` queries. `k` is 0 for a range search."""
+    size = rows * width
+    threads = max(1, min(threads, size * (count + 7) // 8 // _THREAD_WORK + count // 32))
+    # Threads share the rows, unless reading them all costs little beside refining: then the queries.
+    cheap = size <= _CACHED or rows < _REFINE_ROWS * k
+    across = min(threads, math.ceil(count / WIDE)) if cheap else 1
+    survivors = min(8 * k, rows)  # a query should have room for these, to refine few of them
+    most = max(WIDE, min(MAX_BATCH, _MEMORY // (threads * max(10 * width, 16 * survivors))))
+    step = math.ceil(count / across / math.ceil(count / across / most) / WIDE) * WIDE
+    down = min(threads // across, math.ceil(rows / CHUNK))
+    if 10 * rows < _REFINE_ROWS * k:  # threads would only queue for the same hits' lock
+        down = 1
+    return step, across, down, SPARE + min(survivors, _MEMORY // (16 * threads * min(step, count)))
 
 
 def _scan(
