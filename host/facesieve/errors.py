@@ -1,5 +1,8 @@
 """Every error that the product raises."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class FacesieveError(Exception):
     """The base of all the product's errors."""
@@ -25,3 +28,14 @@ class EngineError(FacesieveError):
 
 class ServiceError(FacesieveError):
     """A server cannot be started or reached, is too busy, or refused the token."""
+
+
+@contextmanager
+def needs_extra(extra: str, kind: type[FacesieveError] = FacesieveError) -> Iterator[None]:
+    """Around imports of what an extra installs. If one fails, a `kind` of error says how to get it."""
+    try:
+        yield
+    except ImportError as error:
+        raise kind(
+            f"this needs the {extra} extra ({error}): pip install '.[{extra}]' in facesieve's source folder"
+        ) from None

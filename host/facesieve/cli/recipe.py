@@ -1,7 +1,5 @@
 """`facesieve recipe`: train a published method, export it as a model folder, and print how well it does."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,7 +7,7 @@ from typer import Argument, Option, Typer
 
 from facesieve.cli.options import Format
 from facesieve.cli.output import emit, note, progress
-from facesieve.errors import FacesieveError
+from facesieve.errors import needs_extra
 
 recipe = Typer(help="Train a published method, and export it as a model for photos.", rich_markup_mode=None)
 
@@ -29,7 +27,7 @@ def lbp(
     form: Format = "table",
 ) -> None:
     """LBP histograms, selected by GA, PSO or ACO, and a vote among the K nearest."""
-    with _extra():
+    with needs_extra("recipes"):
         from facesieve.recipes.lbp.recipe import Settings, lbp
 
     _report(lbp(data, out, Settings(folds, population, generations, baselines, seed), _progress), form)
@@ -51,7 +49,7 @@ def sketch(
     form: Format = "table",
 ) -> None:
     """Sketch-to-photo search: ResNet-18, triplets and a cross-batch memory."""
-    with _extra():
+    with needs_extra("recipes"):
         from facesieve.recipes.sketch.recipe import sketch
         from facesieve.recipes.sketch.train import Settings
 
@@ -76,23 +74,13 @@ def rep_yolo(
     form: Format = "table",
 ) -> None:
     """The REP-YOLO face detector, folded and exported in float32 and int8."""
-    with _extra():
+    with needs_extra("recipes"):
         from facesieve.recipes.yolo.recipe import rep_yolo
         from facesieve.recipes.yolo.train import Settings
 
     settings = Settings(size, steps, side, curriculum, scenes, seed)
     _report(rep_yolo(data, out, settings, teacher, test or (), baseline or (), _progress), form)
     note(f"use it with --detector {out / 'float32'} or {out / 'int8'}")
-
-
-@contextmanager
-def _extra() -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise FacesieveError(
-            f"recipes need {error.name}: pip install '.[recipes]' in facesieve's source folder"
-        ) from None
 
 
 def _progress(what: str) -> Any:

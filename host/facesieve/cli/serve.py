@@ -12,7 +12,7 @@ from typer import Argument, Option, get_app_dir
 
 from facesieve.cli import options
 from facesieve.cli.output import note
-from facesieve.errors import FacesieveError, InputError
+from facesieve.errors import InputError, needs_extra
 from facesieve.service.limits import Limits
 
 _USUAL = Limits()
@@ -51,12 +51,8 @@ def serve(
     from facesieve.engines.cluster import RayEngine
     from facesieve.service.tokens import Tokens
 
-    try:
+    with needs_extra("serve"):
         from facesieve.service import server
-    except ModuleNotFoundError as error:
-        raise FacesieveError(
-            f"serving needs {error.name}: pip install '.[serve]' in facesieve's source folder"
-        ) from None
 
     if engine != "ray" and (ray_address, shards) != (None, None):
         raise InputError("--ray-address and --shards need --engine ray")

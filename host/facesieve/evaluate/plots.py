@@ -5,7 +5,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from facesieve.errors import InputError
+from facesieve.errors import InputError, needs_extra
 from facesieve.evaluate.accuracy import Evaluation
 
 _STYLES = ("-", "--", ":")  # narrower types often lie right on the original's curve
@@ -13,12 +13,8 @@ _STYLES = ("-", "--", ":")  # narrower types often lie right on the original's c
 
 def new_figure(kind: str) -> Any:
     """An empty figure, if one can be saved as `kind`, such as "png"."""
-    try:
+    with needs_extra("plot", InputError):
         from matplotlib.figure import Figure
-    except ImportError:
-        raise InputError(
-            "plots need matplotlib: pip install '.[plot]' in facesieve's source folder"
-        ) from None
     if kind not in ("png", "svg", "pdf"):
         raise InputError("a plot's name must end in .png, .svg or .pdf")
     return Figure((14, 4.4), layout="constrained")

@@ -1,16 +1,12 @@
 """From photos and video to features and matches. Needs the `photos` extra."""
 
-from facesieve.errors import FacesieveError
+from facesieve.errors import needs_extra
 
-try:
+with needs_extra("photos"):
     from facesieve.photos.description import Part
     from facesieve.photos.faces import Crop, Detector, Embedder, Face, suppress
     from facesieve.photos.pictures import read_picture
     from facesieve.photos.pipeline import Pipeline
     from facesieve.photos.watch import Watch
-except ModuleNotFoundError as error:
-    raise FacesieveError(
-        f"photos and video need {error.name}: pip install '.[photos]' in facesieve's source folder"
-    ) from None
 
 __all__ = ["Crop", "Detector", "Embedder", "Face", "Part", "Pipeline", "Watch", "read_picture", "suppress"]

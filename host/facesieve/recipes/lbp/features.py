@@ -3,15 +3,11 @@
 import cv2
 import numpy as np
 
-from facesieve.errors import FacesieveError, InputError
+from facesieve.errors import InputError, needs_extra
 from facesieve.photos import Part
 
-try:
+with needs_extra("recipes"):
     from skimage.feature import local_binary_pattern
-except ModuleNotFoundError:
-    raise FacesieveError(
-        "an lbp model needs scikit-image: pip install '.[recipes]' in facesieve's source folder"
-    ) from None
 
 POINTS, RADIUS = 8, 2
 BINS = POINTS * (POINTS - 1) + 3  # each uniform pattern, and one for all the rest
