@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from facesieve.cli import options
-from facesieve.cli.output import emit, note, progress
+from facesieve.cli.output import note, progress, stream
 from facesieve.errors import InputError
 
 _SIGNATURE = b"facesieve dedupe 1\n"
@@ -50,8 +50,8 @@ def dedupe(
 
     with inputs.searchable(gallery, hints, engine, xclbin, metric=metric) as found:
         found.duplicate_batches(**job)  # type: ignore[arg-type]  # refuses a bad job before it is saved
-        stream = _saved(checkpoint, found, job, steps) if checkpoint else steps(None)
-        emit(("a", "b", "distance"), (pair for _, pairs in stream for pair in pairs), form)
+        found_pairs = _saved(checkpoint, found, job, steps) if checkpoint else steps(None)
+        stream(("a", "b", "distance"), (list(zip(*pairs, strict=True)) for _, pairs in found_pairs), form)
     if checkpoint:
         sys.stdout.flush()
         checkpoint.unlink()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from facesieve.cli import options
-from facesieve.cli.output import emit, printable
+from facesieve.cli.output import printable, stream
 
 DATA = Path(__file__).parents[1] / "data" / "orl_mbf512.npy"
 _ENROLLED, _KNOWN = 5, 30  # of each person's ten photos, and of the forty people
@@ -18,7 +18,7 @@ def demo(engine: options.Engine = "auto", xclbin: options.Xclbin = None) -> None
     import numpy as np
 
     from facesieve.cli import inputs
-    from facesieve.cli.queries import hits
+    from facesieve.cli.queries import HIT_COLUMNS, hits
     from facesieve.engines import resolve
     from facesieve.formats import Hints
     from facesieve.gallery import Gallery
@@ -43,7 +43,7 @@ def demo(engine: options.Engine = "auto", xclbin: options.Xclbin = None) -> None
         f"Enrolled {enrolled.sum()} photos of {_KNOWN} people as int8, on the {matches.stats.engine} engine."
     )
     print("The nearest people to a new photo of one of them, and to a stranger:\n")
-    emit(("query", "rank", "id", "subject", "distance"), hits(ids[shown].tolist(), matches), "table")
+    stream(HIT_COLUMNS, [hits(ids[shown].tolist(), matches)], "table")
     print(f"\nWithin a cosine distance of {_THRESHOLD}:")
     print(f"  {(names[probes] == subjects[probes]).sum()} of {probes.sum()} new photos were named rightly;")
     print(f"  {sum(map(bool, names[strangers]))} of {strangers.sum()} photos of strangers were named.")

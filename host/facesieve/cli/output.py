@@ -1,13 +1,17 @@
 """Results for standard output; notes and progress for standard error. Users' text stays text in both."""
 
 import json
+import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, islice
-from typing import Any, TextIO
+from itertools import chain, islice, repeat
+from typing import Any
 
-_MEASURED_ROWS = 1000  # a table's columns fit this many rows, so that the rest can stream
+Block = Sequence[Sequence[Any]]  # some rows, as a list of cells for each column
+
+_PIECE = 8192  # rows that are formatted together
+_MEASURED_ROWS = 1000  # a table's columns fit at least this many rows, and the rest can stream
 
 
 def printable(text: str) -> str:
@@ -22,35 +26,92 @@ def note(text: str) -> None:
 
 
 def emit(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: str) -> None:
-    """Stream `rows` of text, Python numbers and None as a table, csv, json or jsonl."""
-    out, rows = sys.stdout, iter(rows)
-    rows = chain(list(islice(rows, 1)), rows)  # bad input is found before a header is printed
-    if form == "table":
-        _table(columns, rows, out)
-    elif form == "csv":
-        from facesieve.formats.cells import csv_line
-
-        lines = map(csv_line, chain([columns], rows))
-        out.writelines(line + "\n" for line in (map(printable, lines) if out.isatty() else lines))
-    else:
-        encode = json.JSONEncoder(default=str).encode  # Parquet may name queries by a UUID or a time
-        objects: Iterable[str] = (encode(dict(zip(columns, row, strict=True))) for row in rows)
-        if form == "json":
-            objects = chain(["["], (("," if n else " ") + each for n, each in enumerate(objects)), ["]"])
-        out.writelines(each + "\n" for each in objects)
+    """Print `rows` of text, Python numbers and None as a table, csv, json or jsonl."""
+    stream(columns, [list(zip(*rows, strict=True))], form)
 
 
-def _table(columns: Sequence[str], rows: Iterator[Sequence[Any]], out: TextIO) -> None:
+def stream(columns: Sequence[str], blocks: Iterable[Block], form: str) -> None:
+    """`emit` for any number of rows. Formatting a column at a time is several times quicker than by row."""
+    pieces: Iterator[Block] = (
+        [column[start : start + _PIECE] for column in block]
+        for block in blocks
+        for start in range(0, len(block[0]) if block else 0, _PIECE)
+    )
+    pieces = chain(list(islice(pieces, 1)), pieces)  # bad input is found before a header is printed
+    writers = {"table": _table, "csv": _csv, "json": _json, "jsonl": _json_lines}
+    sys.stdout.writelines(writers[form](columns, pieces))
+
+
+def _csv(columns: Sequence[str], pieces: Iterator[Block]) -> Iterator[str]:
+    from facesieve.formats.cells import csv_line
+
+    shown = printable if sys.stdout.isatty() else str
+    yield csv_line(columns) + "\n"
+    for piece in pieces:
+        yield _filled(",".join(["%s"] * len(columns)) + "\n", piece, lambda cell: shown(csv_line([cell])))
+
+
+def _json_lines(columns: Sequence[str], pieces: Iterator[Block], lead: str = "") -> Iterator[str]:
+    encode = json.JSONEncoder(default=str).encode  # Parquet may name queries by a UUID or a time
+    fields = ", ".join(encode(name).replace("%", "%%") + ": %s" for name in columns)
+    return (_filled(lead + "{" + fields + "}\n", piece, encode) for piece in pieces)
+
+
+def _json(columns: Sequence[str], pieces: Iterator[Block]) -> Iterator[str]:
+    lines = _json_lines(columns, pieces, ",")
+    yield "[\n" + next(lines, "").replace(",", " ", 1)
+    yield from lines
+    yield "]\n"
+
+
+def _filled(line: str, piece: Block, spell: Callable[[Any], str]) -> str:
+    """`line` for each row, with numbers in full and other cells as `spell` gives them."""
+    import orjson
+
+    cells: list[Any] = [None] * (len(piece) * len(piece[0]))
+    for place, column in enumerate(piece):
+        kinds = set(map(type, column))
+        if kinds == {float} and math.isfinite(sum(column)):  # orjson is ten times as quick as repr
+            column = orjson.dumps(column).decode()[1:-1].split(",")
+        elif kinds != {int}:
+            column = _spelled(column, kinds, spell)
+        cells[place :: len(piece)] = column
+    return line * len(piece[0]) % tuple(cells)
+
+
+def _spelled(column: Sequence[Any], kinds: set[type], spell: Callable[[Any], str]) -> list[str]:
+    """Names recur, so each is spelled once. Other cells can be equal and look different, as 1 and 1.0 do."""
+    if kinds <= {str, type(None)}:
+        spell = {cell: spell(cell) for cell in set(column)}.__getitem__
+    return list(map(spell, column))
+
+
+def _table(columns: Sequence[str], pieces: Iterator[Block]) -> Iterator[str]:
     from rich.cells import cell_len
 
     def show(cell: Any) -> str:
         return "-" if cell is None else f"{cell:.6g}" if isinstance(cell, float) else printable(str(cell))
 
-    head = [columns, *islice(rows, _MEASURED_ROWS)]
-    widths = [max(cell_len(show(cell)) for cell in column) for column in zip(*head, strict=True)]
-    for row in chain(head, rows):
-        cells = zip(map(show, row), widths, strict=True)
-        out.write("  ".join(text + " " * (width - cell_len(text)) for text, width in cells).rstrip() + "\n")
+    def shown(column: Sequence[Any]) -> list[str]:
+        kinds = set(map(type, column))
+        return _spelled(
+            column, kinds, str if kinds == {int} else "%.6g".__mod__ if kinds == {float} else show
+        )
+
+    def padded(texts: list[str], width: int) -> Iterable[str]:
+        if "".join(texts).isascii():
+            return map(str.ljust, texts, repeat(width))
+        return (text + " " * (width - cell_len(text)) for text in texts)
+
+    head, rest = [[name] for name in columns], (list(map(shown, piece)) for piece in pieces)
+    for piece in rest:
+        head = list(map(list.__add__, head, piece))
+        if len(head[0]) > _MEASURED_ROWS:
+            break
+    widths = [max(map(cell_len, texts)) for texts in head]
+    for piece in chain([head], rest):
+        lines = map("  ".join, zip(*map(padded, piece, widths), strict=True))
+        yield "\n".join(map(str.rstrip, lines)) + "\n"
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from facesieve.cli import options, remote
-from facesieve.cli.output import emit, note
+from facesieve.cli.output import Block, note, stream
 from facesieve.errors import FacesieveError, InputError
 
 if TYPE_CHECKING:
@@ -153,13 +153,13 @@ class Photos:
         return self._source(paths[0], found, self.face or "one", lone) if found else None
 
     def emit(
-        self, columns: Sequence[str], rows: Iterable[Any], form: str, gallery: Gallery | None = None
+        self, columns: Sequence[str], blocks: Iterable[Block], form: str, gallery: Gallery | None = None
     ) -> None:
         """Print results, whose first column names a query, and draw them if a sheet was asked for."""
         if gallery is not None and "pipeline" in vars(self):
             self.model_of(gallery)
         if self.sheet is None:
-            return emit(columns, rows, form)
+            return stream(columns, blocks, form)
         from facesieve.formats.files import new_files
         from facesieve.photos.drawing import Tile, sheet
 
@@ -167,18 +167,18 @@ class Photos:
             raise InputError(f"{self.sheet}: a sheet's name must end in .png or .jpg")
         drawn: dict[Any, list[Tile]] = defaultdict(list)
 
-        def noting() -> Iterator[Any]:
-            for row in rows:
-                yield row
+        def noted(block: Block) -> Block:
+            for row in zip(*block, strict=True):
                 hit = dict(zip(columns, row, strict=True))
                 name, room = hit.get("id", hit.get("b")), row[0] in drawn or len(drawn) < _SHEET_ROWS
                 if room and len(drawn[row[0]]) < _SHEET_MATCHES and name is not None:
                     tags = self._tags.get(name, {}) if gallery is None else gallery.lookup([name]).tags[0]
                     lines = [hit.get("subject"), name, f"distance {hit['distance']:.3f}"]
                     drawn[row[0]].append(Tile(tags, [str(line) for line in lines if line is not None]))
+            return block
 
         with new_files([self.sheet], bool(self.force)) as (file,):
-            emit(columns, noting(), form)
+            stream(columns, map(noted, blocks), form)
             # A search also shows the queries that found nothing.
             names = list(drawn if gallery is None else self._tags | drawn)
             if not names:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain, repeat, starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from facesieve.cli import options
+from facesieve.cli.output import Block
 from facesieve.cli.photos import reads_photos
 
 if TYPE_CHECKING:
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 Queries = Annotated[
     Path, Argument(metavar="QUERIES", help="A file of features, a photo or a folder of photos.")
 ]
+HIT_COLUMNS = ("query", "rank", "id", "subject", "distance")
 _MOST_HITS = 1 << 20  # held at once
 
 
@@ -52,7 +55,7 @@ def compare(
     ).tolist()
     names = [side.ids or range(len(side.features)) for side in (left, right)]
     names = [[*each] * len(distances) if len(each) == 1 else each for each in names]
-    photos.emit(("a", "b", "distance"), zip(*names, distances, strict=True), form)
+    photos.emit(("a", "b", "distance"), [[*names, distances]], form)
 
 
 @reads_photos("face", "sheet", "force")
@@ -86,12 +89,7 @@ def search(
         gallery, _shared(hints, gallery_labels), engine, xclbin, photos, metric=metric
     ) as found:
         answers = _answers(found, source, None if every else k, per_subject=per_subject, **limits)
-        photos.emit(
-            ("query", "rank", "id", "subject", "distance"),
-            (row for each in answers for row in hits(*each)),
-            form,
-            found,
-        )
+        photos.emit(HIT_COLUMNS, starmap(hits, answers), form, found)
 
 
 @reads_photos("face", "sheet", "force")
@@ -121,26 +119,23 @@ def identify(
     options.need_threshold(max_distance, min_similarity)
     source, limits = inputs.read(queries, hints, photos), limits_of(max_distance, min_similarity, where)
 
-    def rows() -> Iterator[tuple[Any, ...]]:
+    def blocks() -> Iterator[Block]:
         for names, features in _batches(found, source, _MOST_HITS):
             answers: Any = found.identify(features, **limits)
-            for name, match in zip(names, answers, strict=True):
-                yield name, *(match or (None, None, None))
+            yield [names, *zip(*(match or (None, None, None) for match in answers), strict=True)]
 
     with inputs.searchable(
         gallery, _shared(hints, gallery_labels), engine, xclbin, photos, metric=metric
     ) as found:
-        photos.emit(("query", "subject", "id", "distance"), rows(), form, found)
+        photos.emit(("query", "subject", "id", "distance"), blocks(), form, found)
 
 
-def hits(names: Any, matches: Matches) -> Iterator[tuple[Any, ...]]:
-    """(query, rank, id, subject, distance) for each hit of the queries with these `names`."""
-    flat = matches.flat
-    places = (
-        (name, rank + 1) for name, count in zip(names, matches.counts, strict=True) for rank in range(count)
-    )
-    for place, *hit in zip(places, flat.ids.tolist(), flat.subjects, flat.distances.tolist(), strict=True):
-        yield *place, *hit
+def hits(names: Any, matches: Matches) -> Block:
+    """The HIT_COLUMNS of the queries with these `names`."""
+    flat, counts = matches.flat, matches.counts.tolist()
+    queries = list(chain.from_iterable(map(repeat, names, counts)))
+    ranks = list(chain.from_iterable(range(1, count + 1) for count in counts))
+    return [queries, ranks, flat.ids.tolist(), flat.subjects, flat.distances.tolist()]
 
 
 def _answers(gallery: Gallery, source: Source, k: int | None, **how: Any) -> Iterator[tuple[Any, Matches]]:
