@@ -11,6 +11,7 @@ from pydantic import (
     Field,
     SkipValidation,
     ValidationError,
+    WrapValidator,
     create_model,
 )
 
@@ -18,12 +19,14 @@ from facesieve import gallery, sieve, standard
 from facesieve.client.wire import unpack
 from facesieve.errors import InputError
 from facesieve.gallery.labels import Name, Tags
+from facesieve.service.arrays import loads
 from facesieve.service.limits import Limits
 
 Item = TypeVar("Item")
 Many = Annotated[list[Item], Field(fail_fast=True)]  # or each of a million bad numbers is an error
 Names = SkipValidation[Name | list[Name] | None]
 Values = Many[float] | Many[Many[float]]
+_OR_ARRAY = WrapValidator(lambda given, check: given if isinstance(given, np.ndarray) else check(given))
 
 
 def _add_example(schema: dict[str, Any]) -> None:
@@ -40,7 +43,7 @@ class Message(BaseModel):
 class Features(Message):
     """One feature or a list of them, restored as `values * scale + offset`."""
 
-    values: Values | None = None
+    values: Annotated[Values | None, _OR_ARRAY] = None
     dtype: Literal["float64", "float32", "float16", "int8"] = "float64"
     scale: float | Many[float] | None = None
     offset: float | Many[float] | None = None
@@ -66,7 +69,7 @@ class Features(Message):
 
 
 def _wrapped(given: Any) -> Any:
-    return {"values": given} if isinstance(given, list) else given
+    return {"values": given} if isinstance(given, list | np.ndarray) else given
 
 
 Given = Annotated[Features, BeforeValidator(_wrapped, json_schema_input_type=Values | Features)]
@@ -129,7 +132,8 @@ def parse(kind: type[Message], body: bytes, binary: bool, limits: Limits) -> dic
     """A request's fields, with its features decoded. No error repeats the values that were sent."""
     text, _, records = body.partition(b"\n") if binary else (body, b"", b"")
     try:
-        fields = vars(kind.model_validate(orjson.loads(text.removeprefix(b"\xef\xbb\xbf"))))
+        read = orjson.loads if binary else loads
+        fields = vars(kind.model_validate(read(text.removeprefix(b"\xef\xbb\xbf"))))
     except orjson.JSONDecodeError as error:
         raise InputError(f"the {'first line' if binary else 'body'} is not JSON: {error}") from None
     except ValidationError as error:
