@@ -92,6 +92,18 @@ def test_large_requests_leave_turns_for_a_small_one(gallery):
     assert plain(large[-1].result()) == plain(gallery.search(ROWS))
 
 
+@pytest.mark.parametrize("crowded", [0, 47, 48, 99])
+def test_a_range_search_goes_deeper_from_the_slice_that_needs_it(gallery, crowded):
+    gallery.add(np.tile(np.int8(9) * np.eye(16, dtype="i1")[0], (129, 1)))
+    queries = ROWS[:100].copy()
+    queries[crowded] = gallery.get(400).values
+    with in_thread(gallery) as url, fs.connect(url, FULL) as remote:
+        found, batches = remote.search(queries, None, max_distance=0.1), list(gallery.engine.batches)
+    assert plain(found) == plain(gallery.search(queries, None, max_distance=0.1))
+    assert found.counts[crowded] == 129
+    assert sum(batches) == 100 + min(48, 100 - crowded // 48 * 48)
+
+
 def test_passes_are_filled_to_the_cards_width(gallery):
     gallery.engine.build = SimpleNamespace(queries=6)
     with held(gallery) as (_, queue):

@@ -59,23 +59,30 @@ class Batcher:
         limits, count = self._limits, len(queries)
         limits.check("k", k or 0, f"k = {k}")
         limits.check("hits", count * (k or 0), f"asking for {count} × {k} hits")
-        depth = k or limits.k + 1  # one hit too many shows that a range search is over the limit
-        key = (_step(depth), k is None, _filter_key(filters), queries.dtype, queries.scalars, queries.model)
-        parts, hits = [], 0
-        async with self._sliced if count > key[0] else nullcontext():
-            for start in range(0, count or 1, key[0]):
+        deepest = k or limits.k + 1  # one hit too many shows that a range search is over the limit
+        depth = k or min(deepest, _SMALL_K)  # most have few hits, and a small k is far quicker
+        kind = (k is None, _filter_key(filters), queries.dtype, queries.scalars, queries.model)
+        parts: list[dict[str, Any]] = []
+        start = hits = 0
+        async with self._sliced if count > _step(deepest) else nullcontext():
+            while start < count or not parts:
                 if start and await gone():
                     raise Refusal(499, "the client hung up")
-                answer = asyncio.get_running_loop().create_future()
+                step, answer = _step(depth), asyncio.get_running_loop().create_future()
                 self._waiting.append(
-                    _Slice(key, queries[start : start + key[0]], depth, limit, filters, answer)
+                    _Slice((step, *kind), queries[start : start + step], depth, limit, filters, answer)
                 )
                 self._task = self._task or asyncio.create_task(self._drain())
-                parts.append(await answer)
-                for query, result in enumerate(parts[-1]["results"] if k is None else (), start):
-                    hits += len(result["ids"])
-                    limits.check("k", len(result["ids"]), f"the number of hits of query {query}")
-                    limits.check("hits", hits, "the number of hits")
+                part = await answer
+                sizes = [] if k else [len(result["ids"]) for result in part["results"]]
+                if depth < deepest and depth in sizes:
+                    depth = deepest
+                    continue
+                for query, size in enumerate(sizes, start):
+                    limits.check("k", size, f"the number of hits of query {query}")
+                    limits.check("hits", hits := hits + size, "the number of hits")
+                parts.append(part)
+                start += step
         return {
             "results": [result for part in parts for result in part["results"]],
             "string_ids": parts[-1]["string_ids"],
