@@ -122,6 +122,22 @@ def test_a_different_photo_under_a_held_id_is_never_passed_over(command, staff, 
     assert "--subject NAME keeps the two apart" in command("add", "h", staff / "Zoë")[2]
 
 
+def test_replacing_a_photo_leaves_none_of_its_old_faces(command, lfw):
+    def held_after(people, *options):
+        side_by_side("a#1.png", *(person / "1.jpg" for person in lfw[:people]))
+        assert command("add", "g", "a#1.png", "--face", "all", *options)[0] == 0
+        return sorted(subjects("g").keys() - {"1.jpg"})
+
+    command("add", "g", lfw[0] / "1.jpg")
+    assert held_after(4) == ["a#1.png#1", "a#1.png#2", "a#1.png#3", "a#1.png#4"]
+    command("remove", "g", "--id", "a#1.png#1", "--id", "a#1.png#3")
+    assert held_after(4) == ["a#1.png#2", "a#1.png#4"]  # erased faces do not come back
+    assert held_after(2, "--replace") == ["a#1.png#1", "a#1.png#2"]
+    assert held_after(1, "--replace") == ["a#1.png"]
+    assert held_after(2, "--replace") == ["a#1.png#1", "a#1.png#2"]
+    assert "1.jpg" in subjects("g")
+
+
 def test_another_model_is_refused(command, staff, tmp_path, monkeypatch):
     command("add", "g", staff)
     other = shutil.copytree(models.folder(), tmp_path / "other")

@@ -49,7 +49,7 @@ def add(
 
     tags = {key: values if values[1:] else values[0] for key, values in options.pairs(tag).items()}
     narrow = feature_dtype(dtype) if dtype else None
-    if piecemeal := are_photos(*files):
+    if of_photos := are_photos(*files):
         first, files, model = photos.rows(files, subject, resume=not replace), [], None
         if first is None:
             return
@@ -77,12 +77,12 @@ def add(
         with inputs.open_folder(gallery, readonly=False) as found:
             inputs.confirm(found, metric=metric, s=s, c=c, dtype=narrow if found.dtype else None)
             rounds = found.info().rounds
-            count, total = inputs.fill(found, sources, replace, amend, piecemeal), len(found)
+            count, total = inputs.fill(found, sources, replace, amend, of_photos), len(found)
     else:
         settings, rounds = inputs.settings_for(first, dtype=narrow, metric=metric, s=s, c=c), True
-        place = nullcontext(gallery) if piecemeal else _new_folder(gallery)
+        place = nullcontext(gallery) if of_photos else _new_folder(gallery)
         with place as folder, Gallery.create(folder, **settings, engine="cpu") as found:
-            count, total = inputs.fill(found, sources, replace, amend, piecemeal), len(found)
+            count, total = inputs.fill(found, sources, replace, amend, of_photos), len(found)
     note(f"Added {_rows(count)}. {gallery} holds {total:,}.")
 
 

@@ -73,9 +73,9 @@ def fill(
     sources: Iterable[Source],
     replace: bool = False,
     amend: Any = None,
-    piecemeal: bool = False,
+    photos: bool = False,
 ) -> int:
-    """Add all of `sources` as one write, or `piecemeal`. `amend` may change each chunk on its way."""
+    """Add all of `sources` as one write, or `photos` a chunk at a time. `amend` may change each chunk."""
     info, path, start, rows = gallery.info(), None, 0, 0
     kinds = [info.id_type, info.subject_type]
 
@@ -91,8 +91,11 @@ def fill(
 
     try:
         with closing(chunks()) as stream:  # type: ignore[type-var]
-            writes: Any = ([chunk] for chunk in stream) if piecemeal else [stream]
-            return sum(gallery.add_chunks(each, replace) for each in writes)
+            if not photos:
+                return gallery.add_chunks(stream, replace)
+            from facesieve.photos.enrol import add_photos
+
+            return add_photos(gallery, stream, replace)
     except InputError as error:
         if path is None:  # a reader's error, which names its own file
             raise

@@ -1,7 +1,8 @@
 """Photos as rows: ids, subjects, and tags that lead back to the face."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from facesieve.formats import Hints, Source
 from facesieve.formats.chunks import joined
 from facesieve.formats.photo_files import Photo
 from facesieve.gallery import Chunk, Gallery
+from facesieve.gallery.labels import Name
 from facesieve.photos.description import sha256
 from facesieve.photos.pipeline import Choice, Pipeline
 from facesieve.standard import Features
@@ -73,18 +75,36 @@ class PhotoSource(Source):
 
 def still_to_add(gallery: Gallery, photos: Sequence[Photo], skip: Skip) -> list[Photo]:
     """The photos whose ids `gallery` lacks. `skip` hears of each whose id it holds for something else."""
-    wanted = []
+    wanted, rows = [], _rows_by_photo(gallery.ids.tolist())
     for photo in photos:
-        held = [each for each in (photo.id, f"{photo.id}#1") if _is_text(each) and each in gallery]
-        if not held:
+        if not (held := rows.get(photo.id)):
             wanted.append(photo)
         elif not os.access(photo.path, os.R_OK):
             skip(photo, "it cannot be read")
-        elif gallery.lookup(held).tags[0].get("sha256") != sha256(photo.path):
+        elif gallery.lookup(held[:1]).tags[0].get("sha256") != sha256(photo.path):
             # With no subject, it is more likely another person's 1.jpg than a new version of the same.
             advice = "--replace replaces it" if photo.subject else "--subject NAME keeps the two apart"
             skip(photo, f"the gallery holds a different photo as {held[0]}: {advice}")
     return wanted
+
+
+def add_photos(gallery: Gallery, chunks: Iterable[Chunk], replace: bool) -> int:
+    """A write for each chunk. To `replace` a photo also erases the faces that it no longer has."""
+    before, count = _rows_by_photo(gallery.ids.tolist() if replace else ()), 0
+    for chunk in chunks:
+        count += gallery.add_chunks([chunk], replace)
+        now = _rows_by_photo(chunk.ids)
+        if stale := [row for photo in now for row in before.get(photo, ()) if row not in now[photo]]:
+            gallery.remove(stale)
+    return count
+
+
+def _rows_by_photo(ids: Iterable[Name]) -> dict[str, list[Name]]:
+    rows = defaultdict(list)
+    for each in ids:
+        photo, _, place = str(each).rpartition("#")
+        rows[photo if photo and place.isdigit() else str(each)].append(each)
+    return rows
 
 
 def _is_text(name: str) -> bool:
