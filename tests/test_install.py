@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -51,3 +52,16 @@ def test_search_runs_once_installed(away, origin):
     rows = run(*line, cwd=away, env=environment).splitlines()
     assert rows[:2] == ["query,rank,id,subject,distance", "s1/1.pgm,1,s1/1.pgm,s1,0.0"]
     assert len(rows) == 401
+
+    np.save(away / "a.npy", np.ones(3))
+    (away / "a.jpg").touch()
+    for extra, words in {
+        "serve": "serve gallery",
+        "photos": "compare a.jpg a.jpg",
+        "plot": "evaluate a.npy --plot a.png",
+        "recipes": "recipe lbp . -o model",
+    }.items():
+        done = subprocess.run(
+            [line[0], *words.split()], cwd=away, env=environment, capture_output=True, text=True
+        )
+        assert (done.stderr.count("\n"), f"pip install '.[{extra}]'" in done.stderr) == (1, True), done.stderr

@@ -13,10 +13,10 @@ _STYLES = ("-", "--", ":")  # narrower types often lie right on the original's c
 
 def new_figure(kind: str) -> Any:
     """An empty figure, if one can be saved as `kind`, such as "png"."""
-    with needs_extra("plot", InputError):
-        from matplotlib.figure import Figure
     if kind not in ("png", "svg", "pdf"):
         raise InputError("a plot's name must end in .png, .svg or .pdf")
+    with needs_extra("plot", InputError):
+        from matplotlib.figure import Figure
     return Figure((14, 4.4), layout="constrained")
 
 
