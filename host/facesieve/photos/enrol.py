@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from facesieve.errors import InputError
 from facesieve.formats import Hints, Source
 from facesieve.formats.chunks import joined
 from facesieve.formats.photo_files import Photo
 from facesieve.gallery import Chunk, Gallery
-from facesieve.gallery.labels import Name
 from facesieve.photos.description import sha256
 from facesieve.photos.pipeline import Choice, Pipeline
 from facesieve.standard import Features
@@ -75,9 +75,9 @@ class PhotoSource(Source):
 
 def still_to_add(gallery: Gallery, photos: Sequence[Photo], skip: Skip) -> list[Photo]:
     """The photos whose ids `gallery` lacks. `skip` hears of each whose id it holds for something else."""
-    wanted, rows = [], _rows_by_photo(gallery.ids.tolist())
+    wanted, numbered = [], _numbered(gallery.ids)
     for photo in photos:
-        if not (held := rows.get(photo.id)):
+        if not (held := [photo.id] if photo.id in gallery else numbered.get(photo.id)):
             wanted.append(photo)
         elif not os.access(photo.path, os.R_OK):
             skip(photo, "it cannot be read")
@@ -90,20 +90,24 @@ def still_to_add(gallery: Gallery, photos: Sequence[Photo], skip: Skip) -> list[
 
 def add_photos(gallery: Gallery, chunks: Iterable[Chunk], replace: bool) -> int:
     """A write for each chunk. To `replace` a photo also erases the faces that it no longer has."""
-    before, count = _rows_by_photo(gallery.ids.tolist() if replace else ()), 0
+    before, count = _numbered(gallery.ids if replace else ()), 0
     for chunk in chunks:
         count += gallery.add_chunks([chunk], replace)
-        now = _rows_by_photo(chunk.ids)
-        if stale := [row for photo in now for row in before.get(photo, ()) if row not in now[photo]]:
-            gallery.remove(stale)
+        if replace:
+            photos = [*chunk.ids, *_numbered(chunk.ids)]
+            rows = {row for photo in photos for row in (photo, *before.get(photo, ()))}
+            gallery.remove(rows - set(chunk.ids))
     return count
 
 
-def _rows_by_photo(ids: Iterable[Name]) -> dict[str, list[Name]]:
+def _numbered(ids: Iterable[Any]) -> dict[str, list[str]]:
+    """The ids of each photo that has several faces. Some may have been erased, so they cannot be guessed."""
     rows = defaultdict(list)
     for each in ids:
-        photo, _, place = str(each).rpartition("#")
-        rows[photo if photo and place.isdigit() else str(each)].append(each)
+        if isinstance(each, str) and "#" in each:
+            photo, _, place = each.rpartition("#")
+            if photo and place.isdigit():
+                rows[photo].append(each)
     return rows
 
 

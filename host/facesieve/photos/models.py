@@ -123,18 +123,24 @@ def _build(role: str, part: Part) -> Any:
     return (_KINDS[role].get(kind) or plugins[kind].load())(part)
 
 
-def _hub(name: str, providers: Sequence[str]) -> Part:
+def download(repository: str, file: str, otherwise: str) -> str:
+    """The path of a file from huggingface.co, which is not asked again once the file is here."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    repository, checksum, section = HUB[name]
-    path = try_to_load_from_cache(repository, section.files[0])  # once it is here, the hub is not asked again
+    path = try_to_load_from_cache(repository, file)
     try:
-        path = path if isinstance(path, str) else hf_hub_download(repository, section.files[0])
+        return path if isinstance(path, str) else hf_hub_download(repository, file)
     except Exception as error:  # which errors come depends on the client's version and its HTTP library
         cause = str(error.__cause__ or error).partition("\n")[0]
         raise FacesieveError(
-            f"could not download {repository} ({cause}): try again, or name a model folder"
+            f"could not download {repository} ({cause}): try again, or {otherwise}"
         ) from None
+
+
+def _hub(name: str, providers: Sequence[str]) -> Part:
+    repository, checksum, section = HUB[name]
+    option = "--detector" if isinstance(section, DetectorSection) else "--model"
+    path = download(repository, section.files[0], f"name a model folder with {option}")
     if sha256(path) != checksum:
         raise FacesieveError(f"{path} is not the published {name}: delete it to download it again")
     return Part(Path(path).parent, section, providers)

@@ -3,13 +3,13 @@
 from itertools import pairwise
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import max_pool2d, normalize, relu
 
-from facesieve.errors import FacesieveError, InputError
+from facesieve.errors import InputError
+from facesieve.photos.models import download
 
 WEIGHTS = "timm/resnet18.a1_in1k"
 
@@ -56,10 +56,7 @@ class ResNet18(nn.Module):
 
 def pretrained(stages: int, weights: Path | None) -> ResNet18:
     """ImageNet's weights, from a safetensors file or else from the hub."""
-    try:
-        path = weights or hf_hub_download(WEIGHTS, "model.safetensors")
-    except OSError as error:
-        raise FacesieveError(f"cannot download {WEIGHTS}; name a copy with --weights ({error})") from error
+    path = weights or download(WEIGHTS, "model.safetensors", "name a copy with --weights")
     network = ResNet18(stages)
     try:
         given = load_file(path) | {"narrow.weight": network.narrow.weight}
