@@ -3,12 +3,17 @@ import pickle
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import facesieve as fs
 from facesieve.gallery import Chunk
 from facesieve.golden import search as golden
 from facesieve.standard import METRICS
 from tests import cases
+
+texts = st.text('a"\\,[]{}\n\0é', min_size=1, max_size=30)
+tag_dicts = st.dictionaries(texts, texts | st.integers(1 - 2**63, 2**63 - 1) | st.lists(texts, max_size=3))
 
 
 @pytest.mark.parametrize("dtype", cases.TYPES)
@@ -109,6 +114,23 @@ def test_matches_outlive_the_rows_that_they_name(new, rows):
     found = gallery.search(rows[0], 1)
     gallery.remove("a")
     assert (found.ids.tolist(), found[0].subjects) == ([["a"]], ["ann"])
+
+
+@given(
+    st.lists(st.tuples(texts, st.none() | texts, tag_dicts), min_size=1, max_size=5, unique_by=lambda r: r[0])
+)
+def test_any_labels_come_back_from_a_search(labels):
+    gallery, (ids, subjects, tags) = fs.Gallery(2), map(list, zip(*labels, strict=True))
+    gallery.add(np.ones((len(ids), 2)), ids, subjects, tags)
+    found = gallery.search([[1, 1], [1, 1]])[1]
+    assert (found.ids.tolist(), found.subjects, found.tags) == (ids, subjects, tags)
+
+
+def test_a_stream_cannot_replace_a_default_id_twice(new, rows):
+    gallery = new(16)
+    gallery.add(rows[:3])
+    with pytest.raises(fs.InputError, match="row 1 has the id 2, as row 0 does"):
+        gallery.add_chunks([Chunk(rows[3], 2), Chunk(rows[4], 2)], replace=True)
 
 
 def test_a_reported_similarity_is_an_inclusive_threshold(rows):

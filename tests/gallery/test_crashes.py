@@ -11,13 +11,13 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
 
 import facesieve as fs
-from facesieve.gallery import Chunk, catalogue, store
+from facesieve.gallery import Chunk, catalogue, locks, store
 from tests.gallery.writes import DIM, Model, all_bytes, content, feature, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
@@ -77,32 +77,55 @@ def test_200_writers_killed_at_random(tmp_path):
     assert unfinished > 50
 
 
-def interrupt(gallery, step, place):
-    """Raise at the n-th place where Python would run a signal handler. Return how many."""
+def interrupt(call, place):
+    """Raise at the n-th place where Python would run a signal handler. Return how many there were.
+
+    The traceback is kept, as a notebook keeps it, with all that its frames hold.
+    """
     seen = set()
 
     def watch(frame, event, _):
-        if event == "call" and sys.version_info < (3, 11) and frame.f_code.co_flags & inspect.CO_GENERATOR:
-            return  # raising here would skip the generator's `finally`, which no signal does
-        if event in ("call", "c_return") and "facesieve/gallery" in frame.f_code.co_filename:
-            seen.add((frame.f_code, frame.f_lasti))
-            if len(seen) == place and frame.f_code.co_name != "<genexpr>":
+        code = frame.f_code
+        if event == "call" and code.co_flags & inspect.CO_GENERATOR:
+            return  # raising here could skip the generator's `finally`, which no signal does
+        if frame.f_back is None:  # a kernel, for which Numba makes up a frame
+            return
+        if event in ("call", "c_return") and re.search("facesieve/gallery|contextlib", code.co_filename):
+            seen.add((code, frame.f_lasti, frame.f_back.f_lasti))
+            if len(seen) == place and code.co_name not in ("<genexpr>", "close_all"):
                 raise KeyboardInterrupt
 
     sys.setprofile(watch)
     try:
-        with suppress(KeyboardInterrupt):
-            write(gallery, step)
+        call()
+    except KeyboardInterrupt as error:
+        interrupt.last = error
     finally:
         sys.setprofile(None)
     return len(seen)
 
 
+def assert_unlocked(gallery):
+    held = gallery._journal.store
+    assert all(lock.is_free() for lock in (held.readers, held.writer, held.gate, locks.forking))
+
+
+def test_ctrl_c_anywhere_in_a_search_leaves_no_lock_held(new):
+    gallery = new(DIM)
+    write(gallery, 0)
+    search = partial(gallery.search, feature(0), subjects="subject<0>")
+    search()
+    for place in range(interrupt(search, 0)):
+        interrupt(search, place + 1)
+        assert_unlocked(gallery)
+
+
 def test_ctrl_c_anywhere_in_a_write(new):
     gallery, twin, model, chance, outcomes = new(DIM), new(DIM), Model(), random.Random(0), Counter()
     for step in range(200):
-        places = interrupt(twin, step, 0)
-        interrupt(gallery, step, chance.randint(1, places))
+        places = interrupt(partial(write, twin, step), 0)
+        interrupt(partial(write, gallery, step), chance.randint(1, places))
+        assert_unlocked(gallery)
         gallery.remove([])  # a write finishes any recovery
         done = settle(gallery, model, step) > step
         outcomes[done] += 1

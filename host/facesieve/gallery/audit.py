@@ -22,13 +22,11 @@ def audit(snapshot: Snapshot, progress: Callable[[int, int], object]) -> list[st
         short = [name for name, size in snapshot.sizes().items() if store.size(name) < size]
         if short:  # reading on would end the process
             return [f"{name}: the file is cut short" for name in short]
-        with store.database() as database:
-            catalogue.read_state(database, store.path)
-            # A killed writer may have left these rows half erased.
-            erasing = catalogue.read_patch(database, store.path)[:, ROW]
-            (verdict,) = database.execute("PRAGMA integrity_check(1)").fetchone()
-        if verdict != "ok":
-            return [f"{CATALOGUE}: {' '.join(verdict.split())}"]
+        store.disconnect()
+        # A killed writer may have left these rows half erased.
+        erasing = store.query(catalogue.read, store.path)[1][:, ROW]
+        if fault := store.query(catalogue.fault):
+            return [f"{CATALOGUE}: {fault}"]
     except StorageError as error:
         return [str(error)]
 
@@ -42,9 +40,7 @@ def audit(snapshot: Snapshot, progress: Callable[[int, int], object]) -> list[st
         rows = rows[snapshot.live[rows] & ~np.isin(rows, damaged.get(snapshot.name("*"), []))]
         for field in FIELDS:
             entries = snapshot.entries_of(field, rows, snapshot.values(field, rows))
-            with store.database() as database:
-                missing = catalogue.missing_entries(database, field, entries)
-            damaged[CATALOGUE] += (missing & ROW_MASK).tolist()
+            damaged[CATALOGUE] += (store.query(catalogue.missing_entries, field, entries) & ROW_MASK).tolist()
         progress(min(state.rows, start + snapshot.piece()), state.rows)
     unnamed = set(damaged.get(snapshot.name("*"), []))
     return [f"{file}: {_describe(snapshot, rows, unnamed)}" for file, rows in damaged.items() if rows]

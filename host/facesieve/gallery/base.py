@@ -118,7 +118,7 @@ class BaseGallery(ABC):
 
     def _features(self, given: Features | ArrayLike) -> Features:
         """`as_features`, which cannot know the dimension of `[]`: the faces of a photo that has none."""
-        empty = getattr(given, "shape", None) == (0,) or (isinstance(given, list | tuple) and not given)
+        empty = getattr(given, "shape", None) == (0,) or (isinstance(given, (list, tuple)) and not given)
         return as_features(np.empty((0, self.dim)) if empty else given)
 
     def _nearest(
@@ -134,7 +134,9 @@ class BaseGallery(ABC):
 
 
 def check_k(k: Any) -> int | None:
-    if k is not None and (isinstance(k, bool) or not isinstance(k, int | Integral) or k < 1):
+    if type(k) is int and k > 0:
+        return k
+    if k is not None and (isinstance(k, bool) or not isinstance(k, Integral) or k < 1):
         raise InputError(f"k must be a whole number, at least 1, or None for every hit; not {k!r}")
     return None if k is None else int(k)
 
@@ -165,7 +167,7 @@ def distance_limit(metric: str, max_distance: Any, min_similarity: Any) -> float
 
 
 def _number(given: Any, name: str) -> float:
-    if isinstance(given, bool) or not isinstance(given, float | Real) or given != given:
+    if isinstance(given, bool) or not isinstance(given, (float, Real)) or given != given:
         raise InputError(f"{name} must be a number, not {given!r}")
     try:
         return float(given)

@@ -7,10 +7,12 @@ import json
 import secrets
 import sqlite3
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+import orjson
 
 from facesieve.errors import StorageError
 from facesieve.gallery.labels import Name
@@ -82,9 +84,13 @@ def create(database: sqlite3.Connection) -> None:
     """)
 
 
-def read_state(database: sqlite3.Connection, folder: object) -> State:
+def read(
+    database: sqlite3.Connection, folder: object, needs_patch: Callable[[State], object] = lambda state: True
+) -> tuple[State, np.ndarray]:
+    """The last commit's state, and the last patch, or else an empty one."""
+    database.execute("BEGIN")
     ((version,),), ((application,),) = (
-        database.execute(f"PRAGMA {name}") for name in ("user_version", "application_id")
+        database.execute(f"PRAGMA {name}").fetchall() for name in ("user_version", "application_id")
     )
     if application != _APPLICATION:
         raise StorageError(f"the catalogue of {folder} is empty, damaged or not a gallery's")
@@ -92,10 +98,23 @@ def read_state(database: sqlite3.Connection, folder: object) -> State:
         raise StorageError(
             f"{folder} has format {version}, and this facesieve reads format {FORMAT}: upgrade facesieve"
         )
-    found = database.execute("SELECT CAST(json AS BLOB), crc FROM state").fetchone()
-    if found is None:
+    found = database.execute("SELECT CAST(json AS BLOB), crc FROM state").fetchall()
+    if not found:
         raise StorageError(f"{folder} is not a whole gallery: whatever was making it has not finished")
-    return State(**json.loads(_checked(found, folder)))
+    state = State(**json.loads(_checked(found[0], folder)))
+    found = database.execute("SELECT * FROM patch ORDER BY rowid").fetchall() if needs_patch(state) else []
+    patch = np.frombuffer(b"".join(_checked(piece, folder) for piece in found), np.int64)
+    return state, patch.reshape(-1, PATCH_WORDS)
+
+
+def size(database: sqlite3.Connection) -> int:
+    return _one(database, "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+
+
+def fault(database: sqlite3.Connection) -> str | None:
+    """The first damage that SQLite finds in its own pages."""
+    verdict = _one(database, "PRAGMA integrity_check(1)")
+    return None if verdict == "ok" else " ".join(verdict.split())
 
 
 def write_state(database: sqlite3.Connection, state: State) -> None:
@@ -103,11 +122,6 @@ def write_state(database: sqlite3.Connection, state: State) -> None:
     database.execute(
         "REPLACE INTO state (rowid, json, crc) VALUES (1, ?, ?)", (text, zlib.crc32(text.encode()))
     )
-
-
-def read_patch(database: sqlite3.Connection, folder: object) -> np.ndarray:
-    pieces = [_checked(found, folder) for found in database.execute("SELECT * FROM patch ORDER BY rowid")]
-    return np.frombuffer(b"".join(pieces), np.int64).reshape(-1, PATCH_WORDS)
 
 
 def write_patch(database: sqlite3.Connection, patch: np.ndarray) -> None:
@@ -146,14 +160,19 @@ def write_entries(database: sqlite3.Connection, field: str, dropped: np.ndarray,
         database.execute(f"INSERT INTO {field} SELECT value FROM json_each(?)", (batch,))
 
 
+def _one(database: sqlite3.Connection, query: str, *values: Any) -> Any:
+    return database.execute(query, values).fetchall()[0][0]  # an unfinished query would keep its lock
+
+
 def _select(database: sqlite3.Connection, query: str, numbers: np.ndarray) -> np.ndarray:
-    found = [database.execute(query, (batch,)).fetchone()[0] for batch in _batches(numbers)]
-    return np.array(json.loads(f"[{','.join(filter(None, found))}]"), np.int64)
+    found = [_one(database, query, batch) for batch in _batches(numbers)]
+    return np.array(orjson.loads(f"[{','.join(filter(None, found))}]"), np.int64)
 
 
 def _batches(numbers: np.ndarray) -> Iterator[str]:
     """Numbers as JSON lists, which SQLite takes several times faster than one parameter at a time."""
-    return (str(numbers[start : start + _BATCH].tolist()) for start in range(0, len(numbers), _BATCH))
+    for start in range(0, len(numbers), _BATCH):
+        yield orjson.dumps(numbers[start : start + _BATCH], option=orjson.OPT_SERIALIZE_NUMPY).decode()
 
 
 def _checked(found: tuple[bytes, int], folder: object) -> bytes:

@@ -1,10 +1,11 @@
 """Two checksums for each row on disk: one of its feature, one of its labels. An erased row's are zero."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
+from facesieve.native.jit import frozen, kernel
 from facesieve.sieve import Segment
 from facesieve.sieve.planes import BLOCK
 from facesieve.standard import MAX_DIM
@@ -13,27 +14,48 @@ from facesieve.standard import MAX_DIM
 _WEIGHTS = np.cumprod(np.full(3 * MAX_DIM, 0x9E3779B97F4A7C15, np.uint64))
 
 
-def feature_sums(segment: Segment, start: int, stop: int) -> np.ndarray:
-    """A sum of every byte that each of a run of rows has in its segment."""
-    columns, rows = segment.columns, slice(start, stop)
-    high = columns["high"][start // BLOCK : -(-stop // BLOCK)].view(np.uint32)[..., 0]
-    used = high.shape[1]
-    sums = np.einsum("bwr,w->br", high, _WEIGHTS[:used]).ravel()[start % BLOCK :][: stop - start]
-    originals = columns["originals"][rows]
-    for words in (
-        columns["low"][rows].view(np.uint32),
-        columns["terms"][:, rows].T.view(np.uint32),
-        columns["scalars"][:, rows].T.view(np.uint32),
-        columns["peaks"][rows, None],
-        originals.view(f"u{min(4, originals.itemsize)}"),
-    ):
-        sums += np.einsum("rw,w->r", words, _WEIGHTS[used : used + words.shape[1]])
-        used += words.shape[1]
+def feature_sums(segment: Segment, indices: np.ndarray) -> np.ndarray:
+    """A sum of every byte that each of some rows has in its segment."""
+    columns, sums = segment.columns, np.empty(len(indices), np.uint64)
+    high, low, terms, scalars = (
+        frozen(columns[name].view(np.uint32)) for name in ("high", "low", "terms", "scalars")
+    )
+    originals = frozen(columns["originals"].view(np.uint16 if segment.space.dtype == "f2" else np.uint32))
+    _sum(high, low, terms, scalars, frozen(columns["peaks"]), originals, indices, _WEIGHTS, sums)
     return sums.view(np.int64)
 
 
 def label_sums(
-    records: Sequence[bytes], live: np.ndarray, ids: np.ndarray, groups: np.ndarray, marks: np.ndarray
+    records: Iterable[bytes], live: np.ndarray, ids: np.ndarray, groups: np.ndarray, marks: np.ndarray
 ) -> np.ndarray:
-    crcs = np.fromiter(map(zlib.crc32, records), np.int64, len(records))
-    return np.column_stack([crcs, live, ids, groups, marks]) @ _WEIGHTS[:5].view(np.int64)
+    """`records` may be empty if all of them are."""
+    crcs = np.fromiter(map(zlib.crc32, records), np.int64)
+    a, b, c, d, e = _WEIGHTS[:5].view(np.int64)[:, None]
+    return (a * crcs if len(crcs) else 0) + b * live + c * ids + d * groups + e * marks
+
+
+@kernel
+def _sum(
+    high: np.ndarray,
+    low: np.ndarray,
+    terms: np.ndarray,
+    scalars: np.ndarray,
+    peaks: np.ndarray,
+    originals: np.ndarray,
+    indices: np.ndarray,
+    weights: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    plane = low.shape[1]
+    for_low, for_terms, for_originals = weights[plane:], weights[2 * plane :], weights[2 * plane + 8 :]
+    for place in range(len(indices)):
+        row = indices[place]
+        block, lane = row // BLOCK, row % BLOCK
+        total = for_terms[5] * scalars[0, row] + for_terms[6] * scalars[1, row] + for_terms[7] * peaks[row]
+        for i in range(5):
+            total += for_terms[i] * terms[i, row]
+        for i in range(plane):
+            total += weights[i] * high[block, i, lane, 0] + for_low[i] * low[row, i]
+        for i in range(originals.shape[1]):
+            total += for_originals[i] * originals[row, i]
+        sums[place] = total

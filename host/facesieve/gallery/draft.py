@@ -15,16 +15,8 @@ from facesieve.gallery import labels
 from facesieve.gallery.catalogue import FIELDS, PATCH_WORDS, ROW_MASK, State
 from facesieve.gallery.checksums import feature_sums, label_sums
 from facesieve.gallery.labels import NO_TAGS, Chunk, EncodedTags
-from facesieve.gallery.snapshot import (
-    END,
-    JSON,
-    MARKS,
-    SUM,
-    Snapshot,
-    ranges,
-    room,
-    segment_name,
-)
+from facesieve.gallery.records import END, JSON, MARKS, SUM
+from facesieve.gallery.snapshot import NONE, Snapshot, distinct, ranges, room, segment_name
 from facesieve.gallery.store import PULSE, UNFINISHED, Store
 from facesieve.sieve import FOUNDERS, MAX_ROWS, choose_centre
 from facesieve.sieve.segment import GRAIN
@@ -33,7 +25,6 @@ from facesieve.standard import Features, as_features, convert
 # A line of a patch: the row, its new live flag, group and span, and the old record, which is to be zeroed.
 ROW, LIVE, GROUP, SPAN, OLD = 0, 1, 2, slice(3, 7), slice(7, 9)
 _FOUNDERS_EACH = 4  # the most rows that one subject may give to the centre
-_NONE = np.empty(0, np.int64)
 
 
 class Draft(Snapshot):
@@ -66,9 +57,24 @@ class Draft(Snapshot):
             Chunk(*(x if x is None else x[at : at + step] for x in given)) for at in range(0, count, step)
         )
         ids = [self._add(piece, replace, goal) for piece in pieces]
-        return np.concatenate(ids) if ids else self.id_array(_NONE)
+        return np.concatenate(ids) if ids else self.id_array(NONE)
 
-    def remove(self, rows: np.ndarray) -> None:
+    def remove(self, ids: Any, subjects: Any) -> int:
+        """Remove the rows with these ids and those of these subjects, and count them."""
+        asked = [(field, x) for field, x in zip(FIELDS, (ids, subjects), strict=True) if x is not None]
+        rows = distinct(np.hstack([self.find(field, self.checked(field, x))[0] for field, x in asked]))
+        self._remove(rows)
+        return len(rows)
+
+    def update(self, ids: Any, subjects: Any, tags: Any) -> None:
+        rows = self.rows_of("ids", ids)
+        if len(distinct(rows)) < len(rows):
+            raise InputError("an id is given twice")
+        given = labels.per_row(subjects, len(rows), "subjects"), labels.per_row(tags, len(rows), "tags")
+        if len(rows):
+            self._update(rows, *given)
+
+    def _remove(self, rows: np.ndarray) -> None:
         state = self.state
         for start in range(0, len(rows), self.piece()):
             some = rows[start : start + self.piece()]
@@ -81,10 +87,11 @@ class Draft(Snapshot):
             # The counter would give the removed id away.
             state.next_id, state.next_id_follows_given = 1 << state.next_id.bit_length(), False
 
-    def update(self, rows: np.ndarray, subjects: Any, tags: Any) -> None:
+    def _update(self, rows: np.ndarray, subjects: Any, tags: Any) -> None:
         self.verify(rows)
-        ids, old_subjects, old_tags = labels.decode(self.records(rows))
-        groups, encoded = self.groups[rows], self._tags(old_tags if tags is None else tags, len(rows), 0)
+        old, groups = self.records(rows), self.groups[rows]
+        ids, old_subjects = old.field("ids"), old.field("subjects")
+        encoded = self._tags(old.field("tags") if tags is None else tags, len(rows), 0)
         if subjects is not None:
             subjects, groups = self._subjects(subjects, len(rows), 0)
             self.dropped["subjects"].append(self.entries_of("subjects", rows, old_subjects))
@@ -133,6 +140,7 @@ class Draft(Snapshot):
         features = self._features(features, first)
         encoded = self._tags(tags, count, first)
         subjects, groups = self._subjects(subjects, count, first)
+        numbered = ids is None and state.next_id == start  # ids that are their rows' numbers need no index
         ids = self._new_ids(count) if ids is None else self._given_ids(ids, first, replace)
 
         strings = state.id_type == "str"
@@ -143,8 +151,10 @@ class Draft(Snapshot):
             if values.any():  # the rest is zero already
                 getattr(self, column)[start:] = values
                 self.written.add(self.name(column))
-        self._index("ids", rows, ids)
-        self._index("subjects", rows, subjects)
+        if not numbered:
+            self._index("ids", rows, ids)
+        if groups.any():
+            self._index("subjects", rows, subjects)
         if not state.founders and state.rows >= max(FOUNDERS, 1 << start.bit_length()):
             self.review_centre(features, goal)
         self._append_features(features, goal)
@@ -213,7 +223,7 @@ class Draft(Snapshot):
                     )
                 held[id] = row
         if len(rows):
-            self.remove(rows)
+            self._remove(rows)
         if state.id_type == "int" and max(ids) >= state.next_id:
             state.next_id, state.next_id_follows_given = max(ids) + 1, True
         return ids
@@ -228,7 +238,7 @@ class Draft(Snapshot):
     ) -> np.ndarray:
         """Write the rows' records, and return their spans."""
         count, start = len(ids), self.state.text
-        spans, records = np.zeros((count, 4), np.int64), [b""] * count
+        spans, records = np.zeros((count, 4), np.int64), []
         if ids[0] is not None or groups.any() or tags.count(NO_TAGS) < count:
             records = labels.encode(ids, subjects, tags)
             sizes = np.fromiter(map(len, records), np.int64, count)
@@ -259,9 +269,8 @@ class Draft(Snapshot):
             segment = self.rows.segments[-1]
             segment.write(length, part)
             if self.store.durable:
-                self.sums(segment)[length : length + len(part)] = feature_sums(
-                    segment, length, length + len(part)
-                )
+                indices = np.arange(length, length + len(part))
+                self.sums(segment)[indices] = feature_sums(segment, indices)
             self.written.add(segment_name(id))
 
     def _patch(self, rows: np.ndarray, live: bool, groups: Any, spans: Any) -> None:
@@ -281,7 +290,7 @@ class Draft(Snapshot):
         runs += [run] if len(run) else []
 
     def _entries(self, field: str, wanted: np.ndarray, one_each: bool) -> np.ndarray:
-        found = [super()._entries(field, wanted, one_each) if self.first and len(wanted) else _NONE]
+        found = [super()._entries(field, wanted, one_each) if self.first else NONE]
         for run in self.added[field]:
             starts = run.searchsorted(wanted)
             counts = run.searchsorted(wanted | ROW_MASK, "right") - starts

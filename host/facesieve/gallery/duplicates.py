@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -27,9 +28,9 @@ class DuplicateBatch(NamedTuple):
 def batches(
     journal: Journal, engine: Engine, limit: float, across_subjects: bool, resume: str | None
 ) -> Iterator[DuplicateBatch]:
-    with journal.store.pins.shared():  # rows keep their numbers, so the caller may remove some as it goes
-        with journal.turn():  # and a compaction that began before the pin has ended
-            state = journal.current().state
+    with closing(journal.store.pins.shared()) as pin:
+        next(pin)  # rows keep their numbers, so the caller may remove some as it goes
+        state = journal.read_long(lambda snapshot: snapshot.state)  # once an earlier compaction has ended
         job = f"{zlib.crc32(repr((state.generation, limit, across_subjects)).encode()):08x}"
         given, _, place = (f"{job}-0" if resume is None else str(resume)).partition("-")
         if given != job or not place.isdecimal() or int(place) > state.rows:
@@ -37,8 +38,7 @@ def batches(
         start, size = int(place), _BATCH
         while start < state.rows:
             stop = min(start + size, state.rows)
-            with journal.reading():
-                pairs, hits = _pairs(journal.current(), engine, start, stop, limit, across_subjects)
+            pairs, hits = journal.read(_pairs, engine, start, stop, limit, across_subjects)
             size = max(1, min(_BATCH, _MOST_HITS * size // max(1, hits)))
             yield DuplicateBatch(pairs, _comparisons(stop), _comparisons(state.rows), f"{job}-{stop}")
             start = stop

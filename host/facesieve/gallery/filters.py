@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from facesieve.gallery.labels import wanted_marks
-from facesieve.gallery.snapshot import JSON, MARKS, Snapshot, ranges
+from facesieve.gallery.records import JSON, MARKS
+from facesieve.gallery.snapshot import Snapshot, ranges
 
 _CACHE_BYTES, _CACHE_MASKS = 1 << 25, 256
 _STEP = 1 << 15

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from facesieve.engines import resolve
 from facesieve.errors import InputError
-from facesieve.gallery import duplicates, labels
+from facesieve.gallery import catalogue, duplicates, labels
 from facesieve.gallery.audit import audit
 from facesieve.gallery.base import BaseGallery, Info, check_k, distance_limit, need_threshold
 from facesieve.gallery.catalogue import FORMAT, State
@@ -23,7 +25,8 @@ from facesieve.gallery.filters import Filters
 from facesieve.gallery.journal import Journal
 from facesieve.gallery.labels import Chunk
 from facesieve.gallery.matches import Matches, StoredMatches
-from facesieve.gallery.snapshot import JSON, MARKS, Snapshot, distinct
+from facesieve.gallery.records import JSON, MARKS
+from facesieve.gallery.snapshot import NONE, Snapshot
 from facesieve.gallery.store import CATALOGUE, FolderStore, MemoryStore, Store, as_path
 from facesieve.sieve import Engine, Hits
 from facesieve.standard import Features, Space
@@ -85,30 +88,28 @@ class Gallery(BaseGallery):
 
     @property
     def dtype(self) -> np.dtype | None:
-        with self._reading() as snapshot:
-            return snapshot.space.dtype if snapshot.state.dtype else None
+        return self._journal.read(lambda snapshot: snapshot.space.dtype if snapshot.state.dtype else None)
 
     @property
     def model(self) -> str | None:
-        with self._reading() as snapshot:
-            return snapshot.state.model
+        return self._journal.read(lambda snapshot: snapshot.state.model)
 
     @property
     def ids(self) -> np.ndarray:
         """Every id, in order of insertion: int64, or objects for strings."""
-        with self._reading() as snapshot:
-            return np.concatenate([snapshot.id_array(rows) for rows in (np.arange(0), *snapshot.pieces())])
+        return self._journal.read(
+            lambda snapshot: np.concatenate([*map(snapshot.id_array, chain([NONE], snapshot.pieces()))])
+        )
 
     def __len__(self) -> int:
-        with self._reading() as snapshot:
-            return len(snapshot)
+        return self._journal.read(len)
 
     def __contains__(self, id: object) -> bool:
-        with self._reading() as snapshot:
-            try:
-                return len(snapshot.find("ids", snapshot.checked("ids", [id]))[0]) > 0
-            except InputError:
-                return False
+        journal = self._journal
+        try:
+            return journal.read(lambda snapshot: bool(snapshot.find("ids", snapshot.checked("ids", [id]))[1]))
+        except InputError:
+            return False
 
     def __repr__(self) -> str:
         content = f"{len(self)} × {self.dim} {self.dtype}" if "_journal" in vars(self) else "closed"
@@ -121,22 +122,7 @@ class Gallery(BaseGallery):
 
     def info(self) -> Info:
         """The settings, and counts of what the gallery holds."""
-        with self._reading() as snapshot:
-            state, spans = snapshot.state, snapshot.spans
-            seen = np.zeros(state.groups + 1, bool)
-            np.put(seen, snapshot.groups, True, "clip")
-            return Info(
-                *(len(snapshot), state.dim, state.dtype, state.metric, state.s, state.c, state.model),
-                rounds=state.rounds,
-                scalars=2 if state.has_offset else int(state.has_scale),
-                id_type=state.id_type,
-                subject_type=state.subject_type,
-                subjects=int(seen[1:].sum()),
-                tagged=int((spans[:, JSON] > spans[:, MARKS]).sum()),
-                removed=state.removed,
-                bytes=sum(snapshot.sizes().values()) + snapshot.catalogue_bytes(),
-                format=FORMAT,
-            )
+        return self._journal.read(_info)
 
     def search(
         self,
@@ -156,21 +142,7 @@ class Gallery(BaseGallery):
         `per_subject` gives only each subject's best row.
         """
         k, limit = check_k(k), distance_limit(self.metric, max_distance, min_similarity)
-        queries, journal = self._batch(queries), self._journal
-        with journal.reading():
-            snapshot = journal.current()
-            state, live = snapshot.state, len(snapshot)
-            _check_queries(snapshot, queries)
-            mask = self._filters.mask(snapshot, where, subjects)
-            if live:
-                groups = snapshot.groups if per_subject and state.groups else None
-                hits = self.engine.search(
-                    snapshot.rows, queries, k if k and k < live else None, limit, mask, groups
-                )
-            else:
-                hits = Hits.empty(len(queries), "none")
-            ids = None if state.id_type == "str" else snapshot.ids[hits.rows]
-            return StoredMatches(hits, k, self.metric, ids, snapshot.records(hits.rows))
+        return self._journal.read(self._search, self._batch(queries), k, limit, where, subjects, per_subject)
 
     def add(
         self,
@@ -185,56 +157,44 @@ class Gallery(BaseGallery):
         `subjects` and `tags` are each one for all rows or one per row. With `replace`, a row takes the place
         of any that has its id, as if that had been removed first.
         """
-        with self._journal.writing() as draft:
-            return draft.add(Chunk(self._features(features), ids, subjects, tags), replace)
+        chunk = Chunk(self._features(features), ids, subjects, tags)
+        return self._journal.write(lambda draft: draft.add(chunk, replace))
 
     def add_chunks(self, chunks: Iterable[Chunk], replace: bool = False) -> int:
         """Add a stream of any length as one write, all or nothing, and return how many rows it had."""
         if not isinstance(chunks, Iterable):
             raise InputError(f"add_chunks takes an iterable of Chunk, not {type(chunks).__name__}")
-        with self._journal.writing() as draft:
-            return sum(len(draft.add(x if isinstance(x, Chunk) else Chunk(x), replace)) for x in chunks)
+        stream = (each if isinstance(each, Chunk) else Chunk(each) for each in chunks)
+        return self._journal.write(lambda draft: sum(len(draft.add(chunk, replace)) for chunk in stream))
 
     def get(self, ids: Any) -> Features:
         """The features as they were stored: shape (d,) for a lone id, and (n, d) for a list."""
-        with self._reading() as snapshot:
-            features = snapshot.features(snapshot.rows_of("ids", ids))
+        features = self._journal.read(lambda snapshot: snapshot.features(snapshot.rows_of("ids", ids)))
         return features[0] if labels.is_single(ids) else features
 
     def lookup(self, ids: Any) -> Chunk:
         """The (n, d) features of some ids, with their subjects and tags."""
-        with self._reading() as snapshot:
-            return snapshot.chunk(snapshot.rows_of("ids", ids))
+        return self._journal.read(lambda snapshot: snapshot.chunk(snapshot.rows_of("ids", ids)))
 
     def chunks(self) -> Iterator[Chunk]:
         """Every row of one state, in order of insertion. Writers wait until the stream ends or is closed."""
-        with self._still() as snapshot:
+        journal = self._journal
+        with closing(journal.turn()) as turn:
+            next(turn)
+            snapshot = journal.current()
             yield from map(snapshot.chunk, snapshot.pieces())
 
     def update(self, ids: Any, subjects: Any = None, tags: Any = None) -> None:
         """Replace the subjects or the tags of some rows. `[None]` clears a subject, and `{}` the tags."""
         if subjects is None and tags is None:
             raise InputError("update needs subjects or tags; to clear a subject, give subjects=[None]")
-        with self._journal.writing() as draft:
-            rows = draft.rows_of("ids", ids)
-            if len(distinct(rows)) < len(rows):
-                raise InputError("an id is given twice")
-            subjects, tags = (
-                labels.per_row(subjects, len(rows), "subjects"),
-                labels.per_row(tags, len(rows), "tags"),
-            )
-            if len(rows):
-                draft.update(rows, subjects, tags)
+        self._journal.write(lambda draft: draft.update(ids, subjects, tags))
 
     def remove(self, ids: Any = None, subjects: Any = None) -> int:
         """Erase the rows with these ids and all the rows of these subjects, and return how many."""
         if ids is None and subjects is None:
             raise InputError("remove needs ids or subjects")
-        with self._journal.writing() as draft:
-            asked = [(field, x) for field, x in (("ids", ids), ("subjects", subjects)) if x is not None]
-            rows = distinct(np.hstack([draft.find(field, draft.checked(field, x))[0] for field, x in asked]))
-            draft.remove(rows)
-        return len(rows)
+        return self._journal.write(lambda draft: draft.remove(ids, subjects))
 
     def duplicates(
         self,
@@ -267,8 +227,12 @@ class Gallery(BaseGallery):
 
     def save(self, path: Folder) -> None:
         """Copy one state of the gallery into a new or empty folder. Searches go on; writers wait."""
-        with self._still() as snapshot, FolderStore.create(path) as store:
-            Journal(store, self.engine).create(snapshot.state.emptied(), snapshot)
+
+        def copy(snapshot: Snapshot) -> None:
+            with FolderStore.create(path) as store:
+                Journal(store, self.engine).create(snapshot.state.emptied(), snapshot)
+
+        self._journal.read_long(copy)
 
     def compact(self) -> None:
         """Reclaim the space of removed rows now. It happens by itself once they are a quarter of all."""
@@ -276,13 +240,12 @@ class Gallery(BaseGallery):
 
     def check(self, progress: Callable[[int, int], object] | None = None) -> list[str]:
         """Verify every checksum, calling `progress(done, total)`, and return a line for each damaged file."""
-        with self._still() as snapshot:
-            return audit(snapshot, progress or (lambda done, total: None))
+        return self._journal.read_long(lambda snapshot: audit(snapshot, progress or (lambda *_: None)))
 
-    def __getattr__(self, name: str) -> Any:
-        if name == "_journal":
-            raise InputError("the gallery is closed")
-        raise AttributeError(f"Gallery has no attribute {name!r}")
+    @cached_property
+    def _journal(self) -> Journal:
+        """An open gallery has an attribute that hides this."""
+        raise InputError("the gallery is closed")
 
     def _attach(self, store: Store, engine: str | Engine, state: State | None = None) -> Gallery:
         self.engine = resolve(engine)
@@ -292,7 +255,7 @@ class Gallery(BaseGallery):
         try:
             if state is not None:
                 self._journal.create(state)
-            state = self._journal.open().state
+            state = self._journal.open()
         except BaseException:
             self.close()
             raise
@@ -300,23 +263,51 @@ class Gallery(BaseGallery):
         return self
 
     def _batch(self, queries: Any) -> Features:
-        if type(queries) is np.ndarray and queries.ndim == 1 and len(queries):  # quicker than indexing
-            return Features(queries[None])
+        if type(queries) is np.ndarray and queries.size:  # the usual case, by the shortest way
+            return Features(queries[None] if queries.ndim == 1 else queries)
         queries = self._features(queries)
         return queries if queries.values.ndim == 2 else queries[:]
 
-    @contextmanager
-    def _reading(self) -> Iterator[Snapshot]:
-        journal = self._journal
-        with journal.reading():
-            yield journal.current()
+    def _search(
+        self,
+        snapshot: Snapshot,
+        queries: Features,
+        k: int | None,
+        limit: float,
+        where: Any,
+        subjects: Any,
+        per_subject: bool,
+    ) -> Matches:
+        state = snapshot.state
+        _check_queries(snapshot, queries)
+        mask = self._filters.mask(snapshot, where, subjects)
+        if live := state.rows - state.removed:
+            groups = snapshot.groups if per_subject and state.groups else None
+            most = k if k and k < live else None
+            hits = self.engine.search(snapshot.rows, queries, most, limit, mask, groups)
+        else:
+            hits = Hits.empty(len(queries), "none")
+        ids = None if state.id_type == "str" else snapshot.ids[hits.rows]
+        return StoredMatches(hits, k, state.metric, ids, snapshot.records(hits.rows))
 
-    @contextmanager
-    def _still(self) -> Iterator[Snapshot]:
-        """For long reads, which must not make a waiting writer hold up searches."""
-        journal = self._journal
-        with journal.turn():
-            yield journal.current()
+
+def _info(snapshot: Snapshot) -> Info:
+    state, spans = snapshot.state, snapshot.spans
+    seen = np.zeros(state.groups + 1, bool)
+    for start in range(0, state.rows if state.groups else 0, snapshot.piece()):
+        seen.put(snapshot.groups[start : start + snapshot.piece()], True, "clip")
+    return Info(
+        *(len(snapshot), state.dim, state.dtype, state.metric, state.s, state.c, state.model),
+        rounds=state.rounds,
+        scalars=2 if state.has_offset else int(state.has_scale),
+        id_type=state.id_type,
+        subject_type=state.subject_type,
+        subjects=int(np.count_nonzero(seen[1:])),
+        tagged=int(np.count_nonzero(spans[:, JSON] > spans[:, MARKS])) if state.text else 0,
+        removed=state.removed,
+        bytes=sum(snapshot.sizes().values()) + snapshot.store.query(catalogue.size),
+        format=FORMAT,
+    )
 
 
 def _first_state(

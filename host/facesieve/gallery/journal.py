@@ -2,9 +2,11 @@
 
 import logging
 import os
+import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +15,12 @@ from facesieve.gallery import catalogue
 from facesieve.gallery.catalogue import FIELDS, PATCH_WORDS, State
 from facesieve.gallery.checksums import feature_sums
 from facesieve.gallery.draft import GROUP, LIVE, OLD, ROW, SPAN, Draft, erase_features
-from facesieve.gallery.locks import ThreadLock
-from facesieve.gallery.snapshot import Snapshot, room
+from facesieve.gallery.locks import Hold, Result, ThreadLock, holding
+from facesieve.gallery.snapshot import NONE, Snapshot, room
 from facesieve.gallery.store import BEAT, UNFINISHED, WAITING, Store
 from facesieve.sieve import Engine
 
 _NO_PATCH = np.empty((0, PATCH_WORDS), np.int64)
-_NONE = np.empty(0, np.int64)
 _turns: set[tuple[object, int, int]] = set()  # (store, process, thread) of each writer's lock that is held
 
 
@@ -32,31 +33,38 @@ class Journal:
 
     def create(self, state: State, source: Snapshot | None = None) -> None:
         """Make the first commit in an empty store, with the rows of `source`."""
-        with self.store.database() as database:
-            catalogue.create(database)
+        self.store.query(catalogue.create)
         self._commit(self._copy(state, source))
 
-    def open(self) -> Snapshot:
+    def open(self) -> State:
         if self.store.pulse[UNFINISHED] and not self.store.readonly and self.store.writer.is_free():
-            with self.turn():
-                self._recover()
-        with self.reading():
-            return self.current()
+            holding(self.turn(), self._recover)
+        return self.read(lambda snapshot: snapshot.state)
 
-    def reading(self) -> AbstractContextManager[None]:
-        """A context in which nothing changes in place, so that `current()` may be called and read."""
-        if self.store.pulse[WAITING]:  # `flock` lets new readers in for ever, so queue behind the writer
-            with self.store.gate.shared():
-                pass
-        return self.store.readers.shared()
+    def read(self, job: Callable[..., Result], *args: Any) -> Result:
+        """`job(snapshot, *args)`, while nothing changes in place."""
+        store = self.store
+        if store.pulse[WAITING]:  # `flock` lets new readers in for ever, so queue behind the writer
+            holding(store.gate.shared(), lambda: None)
+        hold = store.readers.shared()
+        try:  # `holding`, written out for the sake of small searches
+            next(hold)
+            return job(self.current(), *args)
+        finally:
+            hold.close()
+
+    def read_long(self, job: Callable[[Snapshot], Result]) -> Result:
+        """The same, but a writer that waits for it does not hold up searches."""
+        return holding(self.turn(), lambda: job(self.current()))
 
     def current(self) -> Snapshot:
         beat, snapshot = self._latest
-        return snapshot if beat == self.store.pulse[BEAT] else self._load()  # type: ignore[return-value]
+        if snapshot is None or beat != self.store.pulse[BEAT]:
+            return holding(self._loading.owned(), self._load)
+        return snapshot
 
-    @contextmanager
-    def turn(self) -> Iterator[None]:
-        """A context in which no one else writes. Searches go on."""
+    def turn(self) -> Hold:
+        """No one else writes while this is held. Searches go on."""
         mine = (self.store.key, os.getpid(), threading.get_ident())
         if mine in _turns:
             raise InputError(
@@ -64,73 +72,70 @@ class Journal:
             )
         try:
             _turns.add(mine)
-            with self.store.writer.owned():
-                yield
+            yield from self.store.writer.owned()
         finally:
             _turns.discard(mine)
 
-    @contextmanager
-    def writing(self) -> Iterator[Draft]:
-        """One write: all of what is done to the draft, or if the block fails, none of it."""
-        with self._writers_turn():
+    def write(self, job: Callable[[Draft], Result]) -> Result:
+        """One write: all that `job` does to the draft, or if it fails, none of it."""
+
+        def run() -> Result:
             snapshot = self.current()
-            draft = Draft(self.store, snapshot.state, snapshot)
-            yield draft
+            result = job(draft := Draft(self.store, snapshot.state, snapshot))
             self._commit(draft)
             if draft.patches:
                 self._tidy()
+            return result
+
+        return self._as_writer(run)
 
     def compact(self) -> None:
-        with self._writers_turn():
-            if not self.store.pins.is_free():
-                raise InputError("the gallery cannot be compacted while duplicates are being listed")
-            self._compact()
+        if not self._as_writer(self._compact):
+            raise InputError("the gallery cannot be compacted while duplicates are being listed")
 
-    @contextmanager
-    def _writers_turn(self) -> Iterator[None]:
-        if self.store.readonly:
-            raise InputError(f"{self.store.path} was opened read-only")
-        with self.turn():
+    def _as_writer(self, job: Callable[[], Result]) -> Result:
+        def run() -> Result:
             self._recover()
             try:
-                yield
+                return job()
             finally:
                 with suppress(StorageError):  # the next writer will try again
                     self._recover()
 
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        """A context with no readers. They will all load the state again before they read."""
+        if self.store.readonly:
+            raise InputError(f"{self.store.path} was opened read-only")
+        return holding(self.turn(), run)
+
+    def _alone(self, job: Callable[[], Result]) -> Result:
+        """Run `job` with no readers. They will all load the state again before they read."""
         store = self.store
-        with store.gate.owned():
+
+        def run() -> Result:
+            store.pulse[BEAT] += 1
+            return job()
+
+        def wait() -> Result:
             try:
                 store.pulse[WAITING] = 1
-                with store.readers.owned():
-                    store.pulse[BEAT] += 1
-                    yield
+                return holding(store.readers.owned(), run)
             finally:
                 store.pulse[WAITING] = 0
+
+        return holding(store.gate.owned(), wait)
 
     def _commit(self, draft: Draft) -> None:
         if not draft.changed:
             return
         store, patch = self.store, np.concatenate([_NO_PATCH, *draft.patches])
         draft.state.patches += len(patch) > 0
-        store.flush(draft.written)
-        with self._alone() if len(patch) or draft.replaces_files else nullcontext():
-            with store.database() as database:
-                database.execute("BEGIN IMMEDIATE")
-                for field in FIELDS:
-                    if draft.fresh:
-                        database.execute(f"DELETE FROM {field}")
-                    dropped, added = (_joined(runs[field]) for runs in (draft.dropped, draft.added))
-                    catalogue.write_entries(database, field, dropped, added)
-                if len(patch) or draft.fresh:
-                    catalogue.write_patch(database, patch)
-                catalogue.write_state(database, draft.state)
+
+        def publish() -> list[str]:
+            store.query(_record, draft, patch)
             store.pulse[BEAT] += 1
-            patched = _carry_out(patch, draft)
-        store.flush(patched)
+            return _carry_out(patch, draft)
+
+        store.flush(draft.written)
+        store.flush(self._alone(publish) if len(patch) or draft.replaces_files else publish())
         if draft.replaces_files:
             store.keep(draft.sizes())
         store.pulse[UNFINISHED] = 0
@@ -141,14 +146,9 @@ class Journal:
         store = self.store
         if not store.pulse[UNFINISHED]:
             return
-        with store.database() as database:
-            state, patch = (
-                catalogue.read_state(database, store.path),
-                catalogue.read_patch(database, store.path),
-            )
+        state, patch = store.query(catalogue.read, store.path)
         snapshot = Snapshot(store, state)
-        with self._alone():
-            _carry_out(patch, snapshot)
+        self._alone(lambda: _carry_out(patch, snapshot))
         store.keep(snapshot.sizes())
         _erase_uncommitted(snapshot)
         store.flush(snapshot.sizes())
@@ -156,25 +156,24 @@ class Journal:
 
     def _load(self) -> Snapshot:
         store = self.store
-        with self._loading.owned():
-            (loaded, old), beat, unfinished = self._latest, store.pulse[BEAT], store.pulse[UNFINISHED]
-            if old is not None and loaded == beat:
-                return old
-            with store.database() as database:
-                database.execute("BEGIN")
-                state = catalogue.read_state(database, store.path)
-                missed = state.patches - old.state.patches if old is not None else 0
-                patch = catalogue.read_patch(database, store.path) if unfinished or missed == 1 else _NO_PATCH
-            new = Snapshot(store, state, old)
-            if len(patch) and not _is_carried_out(patch, new):  # its writer died, and this may be a reader
-                new.live, new.groups, new.spans = new.live.copy(), new.groups.copy(), new.spans.copy()
-                _relabel(patch, new)
-            new.live.flags.writeable = new.groups.flags.writeable = False
-            if old is not None and (missed or not set(old.rows.segments) <= set(new.rows.segments)):
-                removed = np.flatnonzero(~new.live) if missed > 1 else patch[patch[:, LIVE] == 0, ROW]
-                self._engine.forget(new.rows, removed)
-            self._latest = beat, new
-            return new
+        (loaded, old), beat, unfinished = self._latest, store.pulse[BEAT], store.pulse[UNFINISHED]
+        if old is not None and loaded == beat:  # another thread has loaded it
+            return old
+
+        def missed(state: State) -> int:
+            return 0 if old is None else state.patches - old.state.patches
+
+        state, patch = store.query(catalogue.read, store.path, lambda state: unfinished or missed(state) == 1)
+        new = Snapshot(store, state, old)
+        if len(patch) and not _is_carried_out(patch, new):  # its writer died, and this may be a reader
+            new.live, new.groups, new.spans = new.live.copy(), new.groups.copy(), new.spans.copy()
+            _relabel(patch, new)
+        new.live.flags.writeable = new.groups.flags.writeable = False
+        if old is not None and (missed(state) or not set(old.rows.segments) <= set(new.rows.segments)):
+            removed = np.flatnonzero(~new.live) if missed(state) > 1 else patch[patch[:, LIVE] == 0, ROW]
+            self._engine.forget(new.rows, removed)
+        self._latest = beat, new
+        return new
 
     def _tidy(self) -> None:
         """Reclaim space, or review a centre that has lost its founders. The write itself is already safe."""
@@ -187,9 +186,9 @@ class Journal:
         try:
             if state.stem == self._untidy:
                 return
-            if (wasteful or not len(snapshot)) and self.store.pins.is_free():
-                self._compact()
-            elif state.centre and 8 * state.founders_removed > state.founders:
+            if (wasteful or not len(snapshot)) and self._compact():
+                return
+            if state.centre and 8 * state.founders_removed > state.founders:
                 draft = Draft(self.store, state, snapshot)
                 draft.review_centre()
                 self._commit(draft)
@@ -197,9 +196,12 @@ class Journal:
             self._untidy = state.stem
             logging.getLogger("facesieve").warning("the gallery's space was not reclaimed: %s", error)
 
-    def _compact(self) -> None:
-        snapshot = self.current()
-        self._commit(self._copy(snapshot.state.emptied(), snapshot))
+    def _compact(self) -> bool:
+        """Compact the gallery, unless someone needs its rows to keep their numbers."""
+        if free := self.store.pins.is_free():
+            snapshot = self.current()
+            self._commit(self._copy(snapshot.state.emptied(), snapshot))
+        return free
 
     def _copy(self, state: State, source: Snapshot | None) -> Draft:
         draft = Draft(self.store, state)
@@ -209,8 +211,20 @@ class Journal:
         return draft
 
 
+def _record(database: sqlite3.Connection, draft: Draft, patch: np.ndarray) -> None:
+    """The transaction that commits a draft."""
+    database.execute("BEGIN IMMEDIATE")
+    for field in FIELDS:
+        if draft.fresh:
+            database.execute(f"DELETE FROM {field}")
+        catalogue.write_entries(database, field, _joined(draft.dropped[field]), _joined(draft.added[field]))
+    if len(patch) or draft.fresh:
+        catalogue.write_patch(database, patch)
+    catalogue.write_state(database, draft.state)
+
+
 def _joined(runs: list[np.ndarray]) -> np.ndarray:
-    joined = np.concatenate([_NONE, *runs])
+    joined = np.concatenate([NONE, *runs])
     joined.sort(kind="stable")
     return joined
 
@@ -237,7 +251,7 @@ def _carry_out(patch: np.ndarray, snapshot: Snapshot) -> list[str]:
     _relabel(patch, snapshot)
     removed = patch[patch[:, LIVE] == 0, ROW]
     snapshot.ids[removed] = 0
-    for start, stop in zip(*patch[:, OLD].T.tolist(), strict=True):
+    for start, stop in patch[:, OLD][np.diff(patch[:, OLD]).ravel() > 0].tolist():
         snapshot.text[start:stop] = bytes(stop - start)
     return [*map(snapshot.name, snapshot.used()), *erase_features(snapshot, removed)]
 
@@ -251,9 +265,7 @@ def _erase_uncommitted(snapshot: Snapshot) -> None:
                 piece[:] = 0
     for segment, length in zip(snapshot.rows.segments, snapshot.rows.lengths, strict=True):
         for start in range(length, segment.capacity, snapshot.piece()):
-            stop = min(segment.capacity, start + snapshot.piece())
-            written = start + np.flatnonzero(
-                feature_sums(segment, start, stop) | snapshot.sums(segment)[start:stop]
-            )
+            rows = np.arange(start, min(segment.capacity, start + snapshot.piece()))
+            written = rows[feature_sums(segment, rows) | snapshot.sums(segment)[rows] != 0]
             segment.erase(written)
             snapshot.sums(segment)[written] = 0

@@ -1,15 +1,15 @@
 """Ids, subjects and tags: what users may give, and the record that holds one row's."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, partial
 from hashlib import blake2b
-from json.encoder import encode_basestring
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 
-from facesieve.errors import InputError, StorageError
+from facesieve.errors import InputError
 
 Name = int | str
 Tags = dict[str, Name | list[Name]]
@@ -17,8 +17,8 @@ EncodedTags = tuple[bytes, bytes]  # a mark for each (key, value), and the JSON 
 
 NO_ID = -(2**63)
 NO_TAGS = (b"", b"{}")
-_BLANK = b"[null,null,{}]"
-_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+BLANK = b"[null,null,{}]"
+_PLAIN = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
 
 
 class Chunk(NamedTuple):
@@ -90,18 +90,18 @@ def id_array(ids: Any) -> np.ndarray:
 
 def encode_tags(given: Sequence[Any], salt: bytes, first: int = 0) -> list[EncodedTags]:
     encoded: list[EncodedTags] = []
-    known: dict[tuple[str, Name], bytes] = {}
-    previous, last = None, NO_TAGS
+    known: dict[bytes | None, EncodedTags] = {}  # by their JSON, since most rows repeat another's
+    mark = cache(partial(_mark, salt))
     for row, tags in enumerate(given, first):
-        if tags is not previous:
+        try:
+            text = orjson.dumps(tags, option=_PLAIN)
+        except TypeError:
+            text = None
+        if text is None or text not in known:
             checked = {} if tags is None else _tags(tags, f"the tags of row {row}")
-            marks = [
-                known.get((key, value)) or known.setdefault((key, value), _mark(salt, key, value))
-                for key, values in checked.items()
-                for value in _each(values)
-            ]
-            previous, last = tags, (b"".join(marks), _json(checked).encode()) if checked else NO_TAGS
-        encoded.append(last)
+            marks = b"".join([mark(key, value) for key, values in checked.items() for value in _each(values)])
+            known[text] = marks, orjson.dumps(checked)
+        encoded.append(known[text])
     return encoded
 
 
@@ -113,31 +113,9 @@ def wanted_marks(where: Any, salt: bytes) -> tuple[bytes, ...]:
 
 def encode(ids: Sequence[Any], subjects: Sequence[Any], tags: Sequence[EncodedTags]) -> list[bytes]:
     """Each row's marks, then the JSON `[id, subject, tags]`. A row with none of the three has no record."""
-    records = (
-        b"%b[%b,%b,%b]" % (marks, id, subject, text)
-        for id, subject, (marks, text) in zip(_literals(ids), _literals(subjects), tags, strict=True)
-    )
-    return [b"" if record == _BLANK else record for record in records]
-
-
-def decode(records: Sequence[bytes]) -> tuple[list[Any], list[Any], list[Any]]:
-    """The ids, subjects and tags in the JSON parts of some records."""
-    try:
-        rows = json.loads((b"[%b]" % b",".join([record or _BLANK for record in records])).decode())
-        return [row[0] for row in rows], [row[1] for row in rows], [row[2] for row in rows]
-    except (ValueError, TypeError, LookupError):
-        raise StorageError("the gallery's labels are damaged: `facesieve check` names the rows") from None
-
-
-def _literals(values: Sequence[Any]) -> list[bytes]:
-    return [
-        b"null"
-        if value is None
-        else encode_basestring(value).encode()
-        if type(value) is str
-        else b"%d" % value
-        for value in values
-    ]
+    parts = zip(map(orjson.dumps, ids), map(orjson.dumps, subjects), tags, strict=True)
+    records = [b"%b[%b,%b,%b]" % (marks, id, subject, text) for id, subject, (marks, text) in parts]
+    return [b"" if record == BLANK else record for record in records]
 
 
 def _mark(salt: bytes, key: str, value: Name) -> bytes:

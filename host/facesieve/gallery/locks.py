@@ -1,5 +1,9 @@
 """Locks that many may share or one may own, between threads and between processes.
 
+A lock is taken through a *hold*: a generator that has the lock at its one `yield`, and lets go when it is
+closed. `holding` runs a job under one. A `with` block would do, but for Ctrl-C, which can fall inside
+`__enter__` or `__exit__` and leave the lock held for as long as the traceback lives: in a notebook, for ever.
+
 A forked child starts with all of them free: the threads that held them are not there to let go.
 """
 
@@ -7,17 +11,27 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from facesieve.errors import StorageError
 
 with suppress(ImportError):  # galleries in memory work without it
     import fcntl
 
+Hold = Generator[None, None, None]
+Result = TypeVar("Result")
+
 _every: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def holding(hold: Hold, job: Callable[..., Result], *args: Any) -> Result:
+    try:
+        next(hold)
+        return job(*args)
+    finally:
+        hold.close()
 
 
 class ThreadLock:
@@ -29,8 +43,7 @@ class ThreadLock:
         self._owner = threading.Lock()
         self._sharers: set[object] = set()
 
-    @contextmanager
-    def shared(self) -> Iterator[None]:
+    def shared(self) -> Hold:
         token = object()
         try:
             with self._owner:
@@ -39,8 +52,7 @@ class ThreadLock:
         finally:
             self._sharers.discard(token)
 
-    @contextmanager
-    def owned(self) -> Iterator[None]:
+    def owned(self) -> Hold:
         with self._owner:
             while self._sharers:
                 time.sleep(1e-4)
@@ -53,30 +65,29 @@ class ThreadLock:
 class FileLock:
     """`flock` on a file or folder. The system frees it when its holder dies."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str) -> None:
         self._path = path
         self._opened: list[int] = []  # each holder needs a descriptor of its own
         self._idle: list[int] = []
-        weakref.finalize(self, _close, self._opened).atexit = False
+        weakref.finalize(self, close_all, self._opened, os.close).atexit = False
         _every.add(self)
 
     def reset(self) -> None:
         self._idle = []
-        _close(self._opened)
+        close_all(self._opened, os.close)
 
-    def shared(self) -> Any:
-        return self._held(fcntl.LOCK_SH)
+    def shared(self) -> Hold:
+        return self._hold(fcntl.LOCK_SH)
 
-    def owned(self) -> Any:
-        return self._held(fcntl.LOCK_EX)
+    def owned(self) -> Hold:
+        return self._hold(fcntl.LOCK_EX)
 
     def is_free(self) -> bool:
-        with suppress(BlockingIOError), self._held(fcntl.LOCK_EX | fcntl.LOCK_NB):
-            return True
+        with suppress(BlockingIOError):
+            return holding(self._hold(fcntl.LOCK_EX | fcntl.LOCK_NB), lambda: True)
         return False
 
-    @contextmanager
-    def _held(self, how: int) -> Iterator[None]:
+    def _hold(self, how: int) -> Hold:
         idle = self._idle
         try:
             descriptor = idle.pop()
@@ -95,24 +106,30 @@ class FileLock:
                 idle.append(descriptor)
 
 
-def _close(descriptors: list[int]) -> None:
-    while descriptors:
-        os.close(descriptors.pop())
+def close_all(things: list[Any], close: Callable[[Any], None]) -> None:
+    """Empty a list that other threads may be taking from."""
+    with suppress(IndexError):
+        while True:
+            close(things.pop())
 
 
 # SQLite must not be forked while it is in use, so its users share this lock, and a fork owns it.
 forking = ThreadLock()
-_forks: list[Any] = []
+# Nor may a child touch a connection to a file, even to close it, so these `disconnect` before a fork.
+connected: "set[weakref.ref[Any]]" = set()
+_forks: list[Hold] = []
 
 
 def _before_fork() -> None:
-    held = forking.owned()
-    held.__enter__()
-    _forks.append(held)
+    next(hold := forking.owned())
+    _forks.append(hold)
+    for reference in connected.copy():
+        if (store := reference()) is not None:
+            store.disconnect()
 
 
 def _after_fork() -> None:
-    _forks.pop().__exit__(None, None, None)
+    _forks.pop().close()
 
 
 def _in_child() -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple, NoReturn
@@ -12,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from facesieve.errors import InputError
-from facesieve.gallery.labels import NO_ID, Name, Tags, decode, id_array
+from facesieve.gallery.labels import NO_ID, Name, Tags, id_array
+from facesieve.gallery.records import Records
 from facesieve.sieve import Hits, Stats
 
 _MOST_PADDING = 1 << 26  # cells
@@ -26,18 +26,34 @@ class Match(NamedTuple):
     distance: float
 
 
-@dataclass(frozen=True, eq=False)
 class Ranking:
-    """One query's hits, nearest first, with no padding."""
+    """One query's hits, nearest first, with no padding. Labels are decoded only if someone asks."""
 
-    ids: np.ndarray  # int64, or objects for strings
-    distances: np.ndarray
-    subjects: list[Name | None]
-    tags: list[Tags]
-    metric: str
+    def __init__(self, matches: Matches, own: slice) -> None:
+        self._matches, self._own = matches, own
+        self.distances, self.metric = matches._distances[own], matches.metric
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self.distances)
+
+    def __repr__(self) -> str:
+        shown = ", ".join(
+            f"{name}={getattr(self, name)!r}" for name in ("ids", "distances", "subjects", "tags")
+        )
+        return f"Ranking({shown})"
+
+    @property
+    def ids(self) -> np.ndarray:
+        """int64, or objects for strings."""
+        return self._matches._ids[self._own]
+
+    @cached_property
+    def subjects(self) -> list[Name | None]:
+        return self._matches._subjects[self._own]
+
+    @cached_property
+    def tags(self) -> list[Tags]:
+        return self._matches._tags[self._own]
 
     @property
     def similarities(self) -> np.ndarray:
@@ -77,11 +93,13 @@ class Matches:
         return len(self.counts)
 
     def __getitem__(self, query: int) -> Ranking:
-        if not isinstance(query, Integral) or not -len(self) <= query < len(self):
-            raise _NoSuchQuery(f"there is no query {query!r} among these {len(self)}")
-        flat, stop = self.flat, self._stops[query]
-        own = slice(stop - self.counts[query], stop)
-        return Ranking(flat.ids[own], flat.distances[own], flat.subjects[own], flat.tags[own], self.metric)
+        count = len(self.counts)
+        if not isinstance(query, (int, Integral)) or not -count <= query < count:
+            raise _NoSuchQuery(f"there is no query {query!r} among these {count}")
+        if count == 1:
+            return self.flat
+        stop = self._stops[query]
+        return Ranking(self, slice(stop - self.counts[query], stop))
 
     def __iter__(self) -> NoReturn:
         raise InputError(
@@ -92,20 +110,20 @@ class Matches:
     def __repr__(self) -> str:
         return f"Matches({len(self)} queries, {len(self._distances)} hits, k={self.k})"
 
-    @cached_property
+    @property
     def flat(self) -> Ranking:
         """All the hits, one query after another."""
-        return Ranking(self._ids, self._distances, self._subjects, self._tags, self.metric)
+        return Ranking(self, slice(None))
 
-    @cached_property
+    @property
     def ids(self) -> np.ndarray:
         """(queries, k). Past `counts` it holds the smallest int64, or None among strings."""
-        return self._padded(self._ids, None if self._ids.dtype == object else NO_ID)
+        return self._table("ids", self._ids, NO_ID)
 
-    @cached_property
+    @property
     def distances(self) -> np.ndarray:
         """float64 (queries, k). Past `counts` it holds infinity."""
-        return self._padded(self._distances, np.inf)
+        return self._table("distances", self._distances, np.inf)
 
     @property
     def similarities(self) -> np.ndarray:
@@ -116,36 +134,47 @@ class Matches:
     def _stops(self) -> list[int]:
         return self.counts.cumsum().tolist()
 
-    def _padded(self, flat: np.ndarray, filler: Any) -> np.ndarray:
-        if self.k is None:
+    @cached_property
+    def _padded(self) -> dict[str, np.ndarray]:
+        return {}
+
+    def _table(self, name: str, flat: np.ndarray, filler: Any) -> np.ndarray:
+        k, count = self.k, len(self.counts)
+        if k is None:
             raise InputError("with k=None each query has its own number of hits: use matches[i]")
-        if 0 < len(flat) == len(self.counts) * self.k:
-            return flat.reshape(len(self.counts), self.k)
-        if max(1, len(self.counts)) * self.k - len(flat) > _MOST_PADDING:
-            raise InputError(f"with k={self.k} these arrays would be nearly all padding: use matches[i]")
-        padded = np.full((len(self.counts), self.k), filler, flat.dtype)
-        padded[np.arange(self.k) < self.counts[:, None]] = flat
-        return padded
+        if 0 < len(flat) == count * k:
+            return flat.reshape(count, k)
+        if name not in self._padded:
+            if max(1, count) * k - len(flat) > _MOST_PADDING:
+                raise InputError(f"with k={k} these arrays would be nearly all padding: use matches[i]")
+            padded = np.full((count, k), None if flat.dtype == object else filler, flat.dtype)
+            padded[np.arange(k) < self.counts[:, None]] = flat
+            self._padded[name] = padded
+        return self._padded[name]
 
 
 class StoredMatches(Matches):
     """Matches with a copy of each hit's stored record, which is decoded only if someone asks."""
 
     def __init__(
-        self, hits: Hits, k: int | None, metric: str, ids: np.ndarray | None, records: list[bytes]
+        self, hits: Hits, k: int | None, metric: str, ids: np.ndarray | None, records: Records
     ) -> None:
         _, self._distances, self.counts, self.stats = hits
         self.k, self.metric, self._records = k, metric, records
         if ids is not None:
             self._ids = ids
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("_ids", "_subjects", "_tags"):
-            raise AttributeError(f"Matches has no attribute {name!r}")
-        ids, self._subjects, self._tags = decode(self._records)
-        if "_ids" not in vars(self):
-            self._ids = np.array(ids, object)
-        return getattr(self, name)
+    @cached_property
+    def _ids(self) -> np.ndarray:  # type: ignore[override]
+        return np.array(self._records.field("ids"), object)
+
+    @cached_property
+    def _subjects(self) -> list[Any]:  # type: ignore[override]
+        return self._records.field("subjects")
+
+    @cached_property
+    def _tags(self) -> list[Tags]:  # type: ignore[override]
+        return self._records.field("tags")
 
 
 class _NoSuchQuery(InputError, IndexError):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,14 @@ from facesieve.gallery import catalogue, labels
 from facesieve.gallery.catalogue import ROW_MASK, State
 from facesieve.gallery.checksums import feature_sums, label_sums
 from facesieve.gallery.labels import Chunk
+from facesieve.gallery.records import END, JSON, MARKS, SUM, Records
 from facesieve.gallery.store import Store
+from facesieve.native.jit import frozen
 from facesieve.sieve import Rows, Segment
 from facesieve.standard import Features, Space
 
-# A row's span: its marks are text[MARKS:JSON], and the rest of its record is text[JSON:END].
-MARKS, JSON, END, SUM = range(4)
 COLUMNS = {"live": np.dtype("?"), "groups": np.dtype("i4"), "ids": np.dtype("i8"), "spans": np.dtype("4i8")}
+NONE = np.empty(0, np.int64)
 
 _space = lru_cache(64)(Space)
 
@@ -29,6 +31,7 @@ class Snapshot:
     groups: np.ndarray  # int32 (rows,): one number for each subject, and 0 for none
     ids: np.ndarray  # int64 (rows,), or zeros if the ids are strings, which are in the records
     spans: np.ndarray  # int64 (rows, 4)
+    patches: list[np.ndarray] | tuple[()] = ()  # changes yet to be made in place, so `live` is out of date
 
     def __init__(self, store: Store, state: State, earlier: "Snapshot | None" = None) -> None:
         self.store, self.state = store, state
@@ -47,12 +50,6 @@ class Snapshot:
         sizes = {self.name(column): room(used) for column, used in self.used().items()}
         return sizes | {segment_name(id): self._segment_size(size) for id, size, _ in self.state.segments}
 
-    def catalogue_bytes(self) -> int:
-        with self.store.database() as database:
-            return database.execute(
-                "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-            ).fetchone()[0]
-
     def used(self) -> dict[str, int]:
         used = {column: dtype.itemsize * self.state.rows for column, dtype in COLUMNS.items()}
         return used | {"text": self.state.text}
@@ -66,22 +63,22 @@ class Snapshot:
         return min(1 << 14, (1 << 23) // self.state.dim)
 
     def pieces(self) -> Iterator[np.ndarray]:
-        """The numbers of all the live rows."""
-        for start in range(0, self.state.rows, self.piece()):
-            if len(rows := start + np.flatnonzero(self.live[start : start + self.piece()])):
+        """The numbers of all the live rows, few enough at a time that copies of them stay in the cache."""
+        step = self.piece() // 4
+        for start in range(0, self.state.rows, step):
+            if len(rows := start + np.flatnonzero(self.live[start : start + step])):
                 yield rows
 
-    def records(self, rows: np.ndarray, start: int = JSON) -> list[bytes]:
+    def records(self, rows: np.ndarray) -> Records:
         if not self.state.text:
-            return [b""] * len(rows)
-        text, spans = self.text, self.spans.take(rows, 0)
-        return [text[a:b] for a, b in zip(spans[:, start].tolist(), spans[:, END].tolist(), strict=True)]
+            return Records(len(rows))
+        return Records.copy(self._bytes, frozen(self.spans), rows)
 
     def values(self, field: str, rows: np.ndarray) -> list[Any]:
         """The "ids" or the "subjects" of some rows."""
         if field == "ids" and self.state.id_type != "str":
             return self.ids[rows].tolist()
-        return labels.decode(self.records(rows))[field == "subjects"]
+        return self.records(rows).field(field)
 
     def id_array(self, rows: np.ndarray) -> np.ndarray:
         return np.array(self.values("ids", rows), object) if self.state.id_type == "str" else self.ids[rows]
@@ -89,28 +86,34 @@ class Snapshot:
     def features(self, rows: np.ndarray) -> Features:
         self.verify(rows)
         stored, state = self.rows.read(rows), self.state
-        scale, offset = stored.scale if state.has_scale else None, stored.offset if state.has_offset else None
-        return Features(stored.values, scale, offset, state.model)
+        features = Features(np.ascontiguousarray(stored.values), model=state.model)
+        features.scale = stored.scale if state.has_scale else None
+        features.offset = stored.offset if state.has_offset else None
+        return features
 
     def chunk(self, rows: np.ndarray) -> Chunk:
-        features = self.features(rows)
-        ids, subjects, tags = labels.decode(self.records(rows))
-        strings = self.state.id_type == "str"
-        return Chunk(features, np.array(ids, object) if strings else self.ids[rows], subjects, tags)
+        features, records = self.features(rows), self.records(rows)
+        return Chunk(features, self.id_array(rows), records.field("subjects"), records.field("tags"))
 
     def find(self, field: str, names: Sequence[Any], one_each: bool = False) -> tuple[np.ndarray, list[Any]]:
         """The live rows that have one of these checked ids or subjects, and which each has.
 
         With `one_each`, it looks at only one row for each hash, and so may miss a name.
         """
-        rows = self._entries(field, distinct(catalogue.hashes(names)), one_each) & ROW_MASK
+        rows, indexed = NONE, names
         if field == "ids" and self.state.id_type == "int":  # an id that is its row's number has no entry
-            rows = np.append(rows, np.array(names, np.int64))
-        rows = distinct(rows[(rows >= 0) & (rows < self.state.rows)])
-        rows, wanted = rows[self.live[rows]], set(names)
-        found = self.values(field, rows)
-        keep = np.array([name in wanted for name in found], bool)
-        return rows[keep], [name for name in found if name in wanted]
+            numbers = np.array(names, np.int64)
+            own = (numbers >= 0) & (numbers < self.state.rows)
+            own[own] = (self.ids[numbers[own]] == numbers[own]) & self.live[numbers[own]]
+            rows, indexed = numbers[own], names if self.patches else numbers[~own].tolist()
+        if indexed:
+            found = self._entries(field, distinct(catalogue.hashes(indexed)), one_each) & ROW_MASK
+            rows = np.append(rows, found[found < self.state.rows])
+        rows, wanted = distinct(rows[self.live[rows]]), set(names)
+        held = self.values(field, rows)
+        if wanted.issuperset(held):  # no hashes collided
+            return rows, held
+        return rows[[name in wanted for name in held]], [name for name in held if name in wanted]
 
     def checked(self, field: str, given: Any) -> list[Any]:
         """Ids or subjects as a user gave them, to be looked up."""
@@ -131,10 +134,8 @@ class Snapshot:
     def entries_of(self, field: str, rows: np.ndarray, names: Sequence[Any]) -> np.ndarray:
         """What the index holds for rows with these ids or subjects, in order."""
         if field == "subjects" or self.state.id_type == "int":
-            has = (
-                np.array([name is not None for name in names], bool) if field == "subjects" else rows != names
-            )
-            rows, names = rows[has], [names[i] for i in np.flatnonzero(has).tolist()]
+            has = [name is not None for name in names] if field == "subjects" else (rows != names).tolist()
+            rows, names = rows[np.array(has, bool)], list(compress(names, has))
         return np.sort(catalogue.hashes(names) | rows)
 
     def damage(self, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
@@ -142,16 +143,14 @@ class Snapshot:
         if not self.store.durable:
             return
         spans, live = self.spans[rows], self.live.view(np.uint8)[rows]
-        marks = spans[:, JSON] - spans[:, MARKS]
-        sums = label_sums(self.records(rows, MARKS), live, self.ids[rows], self.groups[rows], marks)
+        marks, text = spans[:, JSON] - spans[:, MARKS], self.text
+        bounds = zip(*spans[:, [MARKS, END]].T.tolist(), strict=True) if spans[:, END].any() else ()
+        sums = label_sums((text[a:b] for a, b in bounds), live, self.ids[rows], self.groups[rows], marks)
         if (bad := sums != spans[:, SUM]).any():
             yield self.name("*"), rows[bad]
         for segment, places, indices in self.rows.locate(rows):
-            ordered = distinct(indices)
-            runs = np.split(ordered, np.flatnonzero(np.diff(ordered) > 64) + 1)
-            sums = np.hstack([feature_sums(segment, run[0], run[-1] + 1)[run - run[0]] for run in runs])
-            if (bad := sums[np.searchsorted(ordered, indices)] != self.sums(segment)[indices]).any():
-                yield segment_name(segment.id), rows[places[bad]]
+            if (bad := feature_sums(segment, indices) != self.sums(segment)[indices]).any():
+                yield segment_name(segment.id), rows[places][bad]
 
     def verify(self, rows: np.ndarray) -> None:
         for file, bad in self.damage(rows):
@@ -160,14 +159,14 @@ class Snapshot:
             )
 
     def _entries(self, field: str, wanted: np.ndarray, one_each: bool) -> np.ndarray:
-        with self.store.database() as database:
-            return catalogue.read_entries(database, field, wanted, one_each)
+        return self.store.query(catalogue.read_entries, field, wanted, one_each)
 
     def _map_labels(self) -> None:
         buffers = {column: self.store.map(self.name(column), room(n)) for column, n in self.used().items()}
         for column, dtype in COLUMNS.items():
             setattr(self, column, np.frombuffer(buffers[column], dtype, self.state.rows))
         self.text = buffers["text"]
+        self._bytes = frozen(np.frombuffer(self.text, np.uint8, self.state.text))
 
     def _map_features(self) -> None:
         state, known, self._parts = self.state, self._parts, {}

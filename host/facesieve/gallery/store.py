@@ -1,19 +1,20 @@
 """Where a gallery's bytes lie: named buffers, a database and locks, in memory or in a folder."""
+# ruff: noqa: PTH116, PTH123
 
 import mmap
 import os
 import re
 import sqlite3
 import weakref
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from facesieve.errors import InputError, StorageError
-from facesieve.gallery.locks import FileLock, ThreadLock, forking
+from facesieve.gallery.locks import FileLock, Result, ThreadLock, close_all, connected, forking, holding
 from facesieve.sieve.segment import anonymous_memory
 
 CATALOGUE, PULSE, GATE, PINS = "catalogue.sqlite", "pulse", "gate", "pins"
@@ -38,10 +39,17 @@ class MemoryStore:
         self._database.execute("PRAGMA temp_store = MEMORY")
         weakref.finalize(self, self._database.close).atexit = False
 
-    @contextmanager
-    def database(self) -> Iterator[sqlite3.Connection]:
-        with forking.shared(), self._sql.owned(), self._database:
-            yield self._database
+    def query(self, job: Callable[..., Result], *args: Any) -> Result:
+        """`job(database, *args)`. A transaction that it begins is committed, unless it fails."""
+
+        def run() -> Result:
+            with self._database:
+                return job(self._database, *args)
+
+        return holding(forking.shared(), holding, self._sql.owned(), run)
+
+    def disconnect(self) -> None:
+        pass
 
     def map(self, name: str, size: int) -> mmap.mmap:
         return self._buffers[name]
@@ -69,21 +77,24 @@ class FolderStore:
 
     def __init__(self, path: Any, readonly: bool) -> None:
         self.path, self.readonly = as_path(path), readonly
+        self._folder = f"{self.path}/"  # joining strings is many times quicker than joining paths
         with _errors(self.path):  # another user's folder cannot be looked into
             if not (self.path / CATALOGUE).is_file():
                 found = "it is a file, not a folder" if self.path.exists() else "there is no such folder"
                 found = f"it has no {CATALOGUE}" if self.path.is_dir() else found
                 raise StorageError(f"{self.path} is not a gallery: {found}")
-        self._maps: weakref.WeakValueDictionary[tuple[str, int], mmap.mmap] = weakref.WeakValueDictionary()
-        self._created = False
-        with _errors(self.path):
             self.key: object = self._identity()
             for name in (GATE, PINS):
-                (self.path / name).stat()
+                os.stat(self._folder + name)
+        self._maps: weakref.WeakValueDictionary[tuple[str, int], mmap.mmap] = weakref.WeakValueDictionary()
+        self._created = False
         self.pulse = memoryview(self.map(PULSE, _PULSE_BYTES)).cast("q")
         self.writer, self.gate, self.readers, self.pins = (
-            FileLock(self.path / name) for name in (".", GATE, PULSE, PINS)
+            FileLock(self._folder + name) for name in (".", GATE, PULSE, PINS)
         )
+        self._idle: list[sqlite3.Connection] = []
+        weakref.finalize(self, close_all, self._idle, sqlite3.Connection.close).atexit = False
+        connected.add(weakref.ref(self, connected.discard))
 
     @classmethod
     @contextmanager
@@ -113,24 +124,30 @@ class FolderStore:
                     path.rmdir()
             raise
 
-    @contextmanager
-    def database(self) -> Iterator[sqlite3.Connection]:
-        """A connection for one short job, so that none is ever shared between threads or forked."""
-        with forking.shared(), self._inside():
-            # Even a reader opens it for writing if it may, to roll back what a killed writer left.
-            address = f"{(self.path / CATALOGUE).as_uri()}?mode=rw"
-            with closing(sqlite3.connect(address, 3600, isolation_level=None, uri=True)) as database:
-                database.executescript(
-                    "PRAGMA synchronous = EXTRA; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY"
-                )
-                with database:
-                    yield database
+    def query(self, job: Callable[..., Result], *args: Any) -> Result:
+        def run() -> Result:
+            with self._inside():
+                database = self._connection()
+                try:
+                    with database:
+                        result = job(database, *args)
+                except BaseException:
+                    database.close()
+                    raise
+            self._idle.append(database)
+            return result
+
+        return holding(forking.shared(), run)
+
+    def disconnect(self) -> None:
+        """Close the connections that are not in use, and with them the pages that they have cached."""
+        close_all(self._idle, sqlite3.Connection.close)
 
     def map(self, name: str, size: int) -> mmap.mmap:
         if (buffer := self._maps.get((name, size))) is None:
-            with self._inside(), (self.path / name).open("rb" if self.readonly else "r+b") as file:
+            with self._inside(), open(self._folder + name, "rb" if self.readonly else "r+b", 0) as file:
                 if (found := os.fstat(file.fileno()).st_size) < size:
-                    raise StorageError(f"{self.path / name} is cut short: it has {found} of {size} bytes")
+                    raise StorageError(f"{file.name} is cut short: it has {found} of {size} bytes")
                 access = mmap.ACCESS_READ if self.readonly else mmap.ACCESS_WRITE
                 buffer = self._maps[name, size] = mmap.mmap(file.fileno(), size, access=access)
         return buffer
@@ -171,6 +188,17 @@ class FolderStore:
         with self._inside():
             return (self.path / name).stat().st_size
 
+    def _connection(self) -> sqlite3.Connection:
+        with suppress(IndexError):
+            return self._idle.pop()
+        # Even a reader opens it for writing if it may, to roll back what a killed writer left.
+        address = f"{(self.path / CATALOGUE).as_uri()}?mode=rw"
+        database = sqlite3.connect(address, 3600, isolation_level=None, check_same_thread=False, uri=True)
+        database.executescript(
+            "PRAGMA synchronous = EXTRA; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY"
+        )
+        return database
+
     @contextmanager
     def _inside(self) -> Iterator[None]:
         """A context for using the folder by its path, which must still lead to the same gallery."""
@@ -180,7 +208,7 @@ class FolderStore:
             yield
 
     def _identity(self) -> tuple[int, int]:
-        status = (self.path / PULSE).stat()
+        status = os.stat(self._folder + PULSE)
         return status.st_dev, status.st_ino
 
 

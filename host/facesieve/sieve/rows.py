@@ -41,15 +41,18 @@ class Rows:
     def locate(self, numbers: np.ndarray) -> Iterator[tuple[Segment, np.ndarray, np.ndarray]]:
         """For each segment with some of the rows `numbers`: which those are, and their indices in it."""
         owners = np.searchsorted(self.table[:, START], numbers, "right") - 1
-        for owner in np.unique(owners):
+        for owner in np.flatnonzero(np.bincount(owners)):
             places = np.flatnonzero(owners == owner)
             yield self.segments[owner], places, numbers[places] - self.starts[owner]
 
     def read(self, numbers: np.ndarray) -> Features:
         """The rows `numbers` as they were written, with a scale of 1 and an offset of 0 for none."""
+        found = list(self.locate(numbers))
+        if len(found) == 1:
+            return found[0][0].read(found[0][2])
         values = np.empty((len(numbers), self.space.dim), self.space.dtype)
         scale, offset = np.empty((2, len(numbers)), np.float32)
-        for segment, places, indices in self.locate(numbers):
+        for segment, places, indices in found:
             part = segment.read(indices)
             values[places], scale[places], offset[places] = part.values, part.scale, part.offset
         return Features(values, scale, offset)
