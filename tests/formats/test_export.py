@@ -2,6 +2,8 @@
 
 import csv
 import json
+import os
+import signal
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -12,6 +14,8 @@ from hypothesis import strategies as st
 import facesieve as fs
 from facesieve import formats
 from facesieve.cli import run
+from facesieve.formats import files
+from facesieve.formats.cells import csv_column, csv_line
 from facesieve.formats.chunks import joined
 from facesieve.gallery import Chunk
 
@@ -93,6 +97,13 @@ def test_text_survives_and_is_never_a_formula(tmp_path, texts, ending):
     )
 
 
+@given(
+    st.lists(st.text("a=' ,\0\u3000", max_size=3)) | st.lists(st.none() | st.integers() | st.text(max_size=2))
+)
+def test_a_column_is_spelled_as_its_cells_are(cells):
+    assert list(csv_column(cells)) == [csv_line([cell]) for cell in cells]
+
+
 def test_other_programs_read_exports(tmp_path):
     gallery = awkward_gallery("float32")
     values = gallery.get(NASTY).values
@@ -105,8 +116,12 @@ def test_other_programs_read_exports(tmp_path):
     assert [json.loads(line)["id"] for line in (tmp_path / "a.jsonl").read_bytes().splitlines()] == NASTY
 
 
+@pytest.mark.parametrize("nameless", [True, False])
 @pytest.mark.parametrize("taken", ["a.npy", "a.npy.csv"])
-def test_a_file_is_replaced_only_when_asked_and_only_by_a_whole_one(tmp_path, taken):
+def test_a_file_is_replaced_only_when_asked_and_only_by_a_whole_one(tmp_path, monkeypatch, taken, nameless):
+    if not nameless:
+        monkeypatch.delattr(os, "O_TMPFILE")
+
     def failing():
         yield Chunk(fs.Features(np.ones((1, 2))))
         raise KeyboardInterrupt
@@ -117,6 +132,44 @@ def test_a_file_is_replaced_only_when_asked_and_only_by_a_whole_one(tmp_path, ta
     with pytest.raises(KeyboardInterrupt):
         formats.write(tmp_path / "a.npy", failing(), overwrite=True)
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(taken, "precious")]
+    formats.write(tmp_path / "a.npy", [Chunk(fs.Features(np.ones((1, 2))))], overwrite=True)
+    assert [file.stat().st_mode & 0o777 for file in tmp_path.iterdir()] == [0o600] * 2
+
+
+def killed(job):
+    if not (child := os.fork()):
+        try:
+            job(lambda: os.kill(os.getpid(), signal.SIGKILL))
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == signal.SIGKILL
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+@pytest.mark.parametrize("name", ["a.npy", "a.npz"])
+def test_a_killed_export_leaves_nothing(tmp_path, name):
+    chunks = [Chunk(fs.Features(np.ones((9999, 2))))]
+    killed(lambda die: formats.write(tmp_path / name, chunks, progress=lambda rows: die()))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_a_new_folder_deletes_what_a_killed_try_left_but_not_a_running_one(tmp_path):
+    def fill(then):
+        with files.new_folder(tmp_path / "a[1]") as folder:
+            fs.Gallery.create(folder, 2)
+            then()
+
+    killed(fill)
+    (left,) = tmp_path.iterdir()
+
+    def race():
+        assert not left.exists()
+        killed(fill)
+        assert len(list(tmp_path.iterdir())) == 2
+
+    fill(race)
+    assert fs.Gallery.exists(tmp_path / "a[1]")
 
 
 def test_a_name_taken_during_an_export_is_not_overwritten(tmp_path):

@@ -54,6 +54,7 @@ TABLES = {
     "pandas": ',0,1,2,id,label\n0,0.5,-1.25,3e-5,007,Zoë\n1,2.5,0.75,-4.5,1.10,"李, 明"\n',
     "shuffled": 'V3,id,V1,name,V2\n3e-5,007,0.5,Zoë,-1.25\n-4.5,1.10,2.5,"李, 明",0.75\n',
     "json list": "id,subject,embedding\n" + ROWS.format('"[0.5, -1.25, 3e-5]"', '"[[2.5,0.75,-4.5]]"'),
+    "list first": 'vector;id;name\n"[0.5, -1.25, 3e-5]";007;Zoë\n"[2.5,0.75,-4.5]";1.10;李, 明\n',
     "numpy list": "id,subject,vector\n" + ROWS.format('"[ 0.5 -1.25\n 3.e-05]"', "[2.5 0.75 -4.5]"),
     "other lists": "id,subject,feature\n"
     + ROWS.format('"{0.5,-1.25,3e-5}"', '"[np.float32(2.5), np.float32(0.75), np.float32(-4.5)]"'),

@@ -17,6 +17,7 @@ from facesieve.standard import Features, convert
 from facesieve.standard.features import feature_dtype
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_INTEGERS = re.compile(f"(?:{_INTEGER.pattern})(?:,(?:{_INTEGER.pattern}))*")
 
 
 def to_chunk(columns: Columns, settings: Settings | None, first: int) -> Chunk:
@@ -50,6 +51,9 @@ def retyped(names: Any, kind: str | None) -> Any:
     if names is None or not kind:
         return names
     if kind == "int":
+        with suppress(TypeError):  # the usual case, all at once
+            if _INTEGERS.fullmatch(text := ",".join(names)) and text.count(",") < len(names):
+                return list(map(int, names))
         return [int(each) if type(each) is str and _INTEGER.fullmatch(each) else each for each in names]
     return [str(each) if type(each) is int else each for each in names]
 
@@ -106,7 +110,7 @@ def _tags(columns: Columns, first: int) -> list[Any] | None:
             found = None
         if not isinstance(found, dict):
             raise InputError(f"the tags of row {first + row} are not a JSON object: try --tag-column tags")
-        found = found | {name: cells[row] for name, cells in named.items()}
-        absent = [name for name, value in found.items() if value is None or (value == "" and name in named)]
-        tags.append({name: value for name, value in found.items() if name not in absent})
+        if named:
+            found = found | {name: None if cells[row] == "" else cells[row] for name, cells in named.items()}
+        tags.append({k: v for k, v in found.items() if v is not None} if None in found.values() else found)
     return tags

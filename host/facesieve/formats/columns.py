@@ -95,7 +95,9 @@ class Settings(NamedTuple):
 
 def only(columns: Columns, role: str) -> str | None:
     """The text in a column that must be the same in every row."""
-    found = sorted({"" if cell is None else str(cell) for cell in columns.get(role, ())})
+    cells = columns.get(role, [])
+    cells = cells[:1] if cells and cells.count(cells[0]) == len(cells) else cells
+    found = sorted({"" if cell is None else str(cell) for cell in cells})
     if len(found) > 1:
         raise InputError(f"the rows differ in the column {role}: {found[0]!r:.120} and {found[1]!r:.120}")
     return found[0] or None if found else None

@@ -6,14 +6,14 @@ import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from facesieve.errors import InputError
-from facesieve.formats.cells import csv_line, unmarked
+from facesieve.formats.cells import csv_column, csv_line, unmarked
 from facesieve.formats.columns import Columns, Hints, Layout, Stream, chunk_rows, find_layout, no_features
 from facesieve.formats.files import blamed
 from facesieve.formats.lines import Lines
@@ -70,40 +70,48 @@ def _gathered(lines: Iterable[str], table: Table) -> Iterator[Columns]:
     exported = "facesieve" in roles
     clean = unmarked if exported else str.strip
     values = Values(len(dimensions)) if dimensions else None
-    kept: list[list[str]] = []
+    kept: list[str] = []  # the labels of one row after another; a list a row would keep the collector busy
+    places, count, has_features = list(labels.values()), 0, table.layout.has_features
 
     def take() -> Columns:
-        columns: Columns = {role: [clean(row[n]) for row in kept] for n, role in enumerate(labels)}
+        columns: Columns = {role: list(map(clean, kept[n :: len(labels)])) for n, role in enumerate(labels)}
         kept.clear()
         if "subject" in columns and not exported:  # or Zoë, copied from a Mac, would be a second person
             columns["subject"] = [unicodedata.normalize("NFC", cell) for cell in columns["subject"]]
         return columns | ({"feature": values.take()} if values else {})
 
+    most = chunk_rows(1)
     for cells, numbers in _rows(iter(lines), table):
         if dimensions and not exported and _TOTAL.fullmatch(title := next(filter(None, cells), "")):
             raise InputError(
                 f"{title!r} looks like a spreadsheet's totals: delete the row, or rename it if it is a face"
             )
-        if numbers is None and table.layout.has_features:
-            numbers = [cells[n] for n in dimensions] or number_list(cells[roles["feature"]])
-        if numbers is not None:
+        if has_features:
+            if numbers is None:
+                numbers = [cells[n] for n in dimensions] or number_list(cells[roles["feature"]])
             values = values or Values(len(numbers))
             values.add(numbers)
-        kept.append([cells[place] for place in labels.values()])
-        if values.full if values else len(kept) == chunk_rows(1):
+        for place in places:
+            kept.append(cells[place])
+        count += 1
+        if values.full if values else count == most:
+            count = 0
             yield take()
-    if kept:
+    if count:
         yield take()
 
 
 def _rows(lines: Iterator[str], table: Table) -> Iterator[tuple[list[str], Any]]:
     """Each row's cells. A plain row's values come parsed instead, which saves making a string of each."""
-    delimiter, names, (_, dimensions), _ = table
+    delimiter, names, (roles, dimensions), _ = table
     first, last = (dimensions[0], dimensions[-1]) if dimensions else (0, 0)
     together, header = dimensions == list(range(first, last + 1)), delimiter.join(names)
-    named = _filled(names)
+    named, listed = _filled(names), roles.get("feature")
+    handed: list[str] = []  # a line for `reader`, which takes more by itself while a quote is open
+    reader = _reader(iter(lambda: handed.pop() if handed else next(lines), None), delimiter, strict=True)
     for line in lines:
-        if together and '"' not in line and (text := line.rstrip("\r\n")) != header:
+        text, quoted = line.rstrip("\r\n"), '"' in line
+        if together and not quoted and text != header:
             *before, body = text.split(delimiter, first)
             body, *after = body.rsplit(delimiter, len(names) - last - 1)
             if delimiter != ",":
@@ -112,16 +120,35 @@ def _rows(lines: Iterator[str], table: Table) -> Iterator[tuple[list[str], Any]]
             if isinstance(numbers, np.ndarray) and len(dimensions) == len(numbers) == len(names) - len(cells):
                 yield cells, numbers
                 continue
-        cells = _split(chain([line], lines), delimiter, strict=True)
-        if not any(map(str.strip, cells)) or [cells[0].lstrip(_MARK), *cells[1:]] == names:  # joined files
-            continue
-        if len(cells) < named or _filled(cells) > len(names):
-            raise InputError(f"there are {len(cells)} cells, but the table has {len(names)} columns")
-        yield [*cells, *[""] * (len(names) - len(cells))][: len(names)], None
+        if not quoted and delimiter != " " and " " not in text:
+            cells = text.split(delimiter)
+        elif listed is None or not (cells := _around_list(text, delimiter, listed)):
+            handed.append(line)
+            cells = next(reader)
+        if len(cells) == len(names) and (lead := cells[0].lstrip(_MARK)).strip() and lead != names[0]:
+            yield cells, None
+        elif any(map(str.strip, cells)) and [cells[0].lstrip(_MARK), *cells[1:]] != names:  # joined files
+            if len(cells) < named or _filled(cells) > len(names):
+                raise InputError(f"there are {len(cells)} cells, but the table has {len(names)} columns")
+            yield [*cells, *[""] * (len(names) - len(cells))][: len(names)], None
 
 
-def _split(lines: Iterable[str], delimiter: str, strict: bool = False) -> list[str]:
-    return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict), [])
+def _around_list(text: str, delimiter: str, place: int) -> list[str]:
+    """A line's cells, if only the one at `place` is quoted, or else none. `csv` is slow over a long cell."""
+    before, _, rest = text.partition('"')
+    body, closed, after = rest.partition('"')
+    if not closed or '"' in after:
+        return []
+    cells = _split(before + '""""' + after, delimiter)  # in its place, a cell that holds one quote
+    return [*cells[:place], body, *cells[place + 1 :]] if cells[place : place + 1] == ['"'] else []
+
+
+def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    return next(_reader([line], delimiter), [])
 
 
 def _filled(cells: list[str]) -> int:
@@ -136,11 +163,11 @@ def _find_table(sample: list[str], hints: Hints, labels: bool) -> Table:
         if _LIST.search(line):
             break
         for delimiter in (each for each in _DELIMITERS if each in line or each == ","):
-            cells = _split([line.removeprefix("# ")], delimiter)  # as numpy.savetxt marks a header
+            cells = _split(line.removeprefix("# "), delimiter)  # as numpy.savetxt marks a header
             if not labels and _is_data(cells) and not line.startswith("#"):
                 if any(text.strip(_DELIMITERS + "\r\n") for text in sample[:start]):
                     warnings.warn(f"no header is found, so reading starts at line {start + 1}", stacklevel=2)
-                return _headerless([_split([text], delimiter) for text in sample[start:]], delimiter, start)
+                return _headerless([_split(text, delimiter) for text in sample[start:]], delimiter, start)
             if delimiter != " " or (len(cells) > _NUMBERED_HEADER and not re.search("[\t;,|]", line)):
                 layout, widest = find_layout(cells, hints, labels), max(widest, cells, key=len)
                 if layout.roles.keys() - {"model"} if labels else layout.has_features:
@@ -153,7 +180,7 @@ def _find_table(sample: list[str], hints: Hints, labels: bool) -> Table:
 
 def _has_named_rows(header: list[str], lines: list[str], delimiter: str) -> bool:
     """Whether the first column is an index of names, which pandas and R write with no heading."""
-    first = next(filter(None, (_split([line], delimiter) for line in lines)), [""])[0].strip()
+    first = next(filter(None, (_split(line, delimiter) for line in lines)), [""])[0].strip()
     return not header[0] and bool(first) and not _is_number(first)
 
 
@@ -205,10 +232,10 @@ def write_rows(file: IO[bytes], columns: Columns, header: bool, delimiter: str =
     if header:
         dimensions = [] if values is None else [f"f{place}" for place in range(values.shape[1])]
         file.write(f"{_MARK}{csv_line([*columns, *dimensions], delimiter)}\n".encode())
-    lines: Iterable[bytes] = (
-        csv_line(row, delimiter).encode() for row in zip(*columns.values(), strict=True)
-    )
-    if values is not None:
-        numbers = (row[1:-1] if gap == b"," else row[1:-1].replace(b",", gap) for row in number_rows(values))
-        lines = map(gap.join, zip(lines, numbers, strict=True))
-    file.writelines(line + b"\n" for line in lines)
+    lines = map(delimiter.join, zip(*map(csv_column, columns.values()), strict=True))
+    if values is None:
+        file.write("\n".join([*lines, ""]).encode())
+        return
+    for line, row in zip(lines, number_rows(values), strict=True):
+        numbers = row[1:-1] if gap == b"," else row[1:-1].replace(b",", gap)
+        file.write(b"%b%b%b\n" % (line.encode(), gap, numbers))

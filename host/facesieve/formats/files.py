@@ -1,17 +1,22 @@
 """Files that appear whole or not at all, for their owner alone."""
 
+import glob
 import os
-import tempfile
+import secrets
+import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from facesieve.errors import InputError, StorageError
+from facesieve.gallery.locks import FileLock
 from facesieve.gallery.store import sync
 
 # The errors that mean a wrong path was given, and not that a disk failed.
 BAD_PATH = (FileExistsError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
+_DESCRIPTORS = Path("/proc/self/fd")
+_STEM = 50  # characters of a name that are kept in its partial's, which must fit 255 bytes
 
 
 def as_path(path: Any) -> Path:
@@ -36,23 +41,58 @@ def new_files(paths: Sequence[Path], overwrite: bool = False) -> Iterator[list[I
                 f"{path} is a folder" if path.is_dir() else f"{path} exists: --force replaces it"
             )
     with ExitStack() as stack:
-        files: list[IO[bytes]] = []
-        for _ in paths:
-            files.append(
-                stack.enter_context(tempfile.NamedTemporaryFile(suffix=".partial", dir=folder, delete=False))
-            )
-            stack.callback(Path(files[-1].name).unlink, missing_ok=True)
-        yield files
+        partials = [_partial(path) for path in paths]
+        for partial in partials:
+            stack.callback(partial.unlink, missing_ok=True)
+        files = [stack.enter_context(open(partial, "x+b", opener=_nameless)) for partial in partials]
+        yield list(files)
         for file in files:
             file.flush()
             os.fsync(file.fileno())
+        for file, partial in zip(files, partials, strict=True):
+            if not partial.exists():  # a descriptor makes Python call linkat, which follows the link
+                os.link(f"{_DESCRIPTORS}/{file.fileno()}", partial, src_dir_fd=file.fileno())
         if overwrite and len(paths) > 1:
             paths[0].unlink(missing_ok=True)
-        for file, path in reversed(list(zip(files, paths, strict=True))):
+        for partial, path in reversed(list(zip(partials, paths, strict=True))):
             if not overwrite:
                 path.touch(0o600, exist_ok=False)  # fails if the name was taken meanwhile
-            Path(file.name).replace(path)
+            partial.replace(path)
     sync(folder)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Where to make a folder that becomes `path` only if all goes well. It deletes what a killed try left."""
+    if path.exists():  # Gallery.create takes an empty one, which may be a mount point, and refuses the rest
+        yield path
+        return
+    with blamed(path):
+        for left in path.parent.glob(f"{glob.escape(path.name[:_STEM])}.{'[0-9a-f]' * 16}.partial"):
+            with suppress(StorageError):  # another user's
+                if FileLock(str(left)).is_free():
+                    shutil.rmtree(left, ignore_errors=True)
+        (partial := _partial(path)).mkdir(0o700, parents=True)
+    with closing(FileLock(str(partial)).owned()) as in_use:
+        try:
+            next(in_use)
+            yield partial / "new"
+            (partial / "new").rename(path)
+            sync(path.parent)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f"{path.name[:_STEM]}.{secrets.token_hex(8)}.partial")
+
+
+def _nameless(path: str, flags: int) -> int:
+    """Where the system can, open a file that has no name yet, so that a killed process leaves nothing."""
+    if hasattr(os, "O_TMPFILE") and _DESCRIPTORS.is_dir():
+        with suppress(OSError):
+            return os.open(Path(path).parent, os.O_TMPFILE | os.O_RDWR, 0o600)
+    return os.open(path, flags, 0o600)
 
 
 @contextmanager

@@ -7,17 +7,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from facesieve.errors import InputError
+from facesieve.errors import InputError, needs_extra
 from facesieve.formats.columns import Columns, Hints, Settings, Stream, chunk_rows, find_layout
 
 
 def _arrow() -> Any:
-    try:
+    with needs_extra("parquet", InputError):
         import pyarrow.parquet
-    except ImportError:
-        raise InputError(
-            "Parquet needs pyarrow: pip install '.[parquet]' in facesieve's source folder"
-        ) from None
     return pyarrow
 
 
