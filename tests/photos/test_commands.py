@@ -49,6 +49,15 @@ def test_embed_writes_what_add_would_store(command, staff):
     assert (stored.features.model, stored.subjects, stored.tags) == (features.model, names, tags)
 
 
+def test_photos_are_evaluated_and_deduplicated_with_no_gallery(command, staff, lfw):
+    shutil.copy(lfw[0] / "2.jpg", staff / "Ana")
+    status, rows, err = command("evaluate", staff, "--format", "jsonl")
+    assert (status, [row["as_given"] for row in rows]) == (0, [1])
+    assert "too small to tell a threshold" in err
+    _, rows, _ = command("dedupe", staff, "--max-distance", 0.6, "--format", "jsonl")
+    assert [(row["a"], row["b"]) for row in rows] == [("Ana/1.jpg", "Ana/2.jpg")]
+
+
 def test_bad_photos_are_named_and_the_rest_enrolled(command, staff, lfw):
     side_by_side(staff / "Ana" / "two.jpg", lfw[3] / "1.jpg", lfw[0] / "2.jpg")
     Image.new("RGB", (300, 200), "teal").save(staff / "Ana" / "wall.png")
@@ -171,7 +180,7 @@ def test_photos_are_enrolled_and_found_behind_the_service(command, staff, lfw, m
             assert remote.identify(Pipeline.load().features(lfw[3] / "1.jpg"), max_distance=0.6) is None
         monkeypatch.setenv("FACESIEVE_TOKEN", FULL)
         assert command("search", url, lfw[0] / "2.jpg", "--sheet", "sheet.png")[1][0]["subject"] == "Ana"
-        assert command("add", url, staff)[0] == 2
+        assert command("add", url, staff)[0] == command("evaluate", url)[0] == 2
         assert not Path("http:").exists()
 
 

@@ -14,7 +14,10 @@ Finding = tuple[str, str, str]  # part, status, and what it is or how to get it
 
 
 def devices(xclbin: Xclbin = None, form: Format = "table") -> None:
-    """List XRT, the cards and the bitstreams, and say how to get what is missing."""
+    """List XRT, the cards and the bitstreams.
+
+    It says how to get what is missing.
+    """
     from facesieve.engines.card import drivers
 
     findings: list[Finding] = []

@@ -7,18 +7,20 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from facesieve.cli import options
+from facesieve.cli import options, remote
 from facesieve.cli.output import emit, note, progress
+from facesieve.cli.photos import reads_photos
 from facesieve.errors import InputError
 
 _NARROWER = ("float16", "int8")
 _RANKS = (1, 5, 10, 20)
 
 
+@reads_photos("face")
 @options.reads_files
 def evaluate(
     features: Annotated[
-        Path, Argument(metavar="FEATURES", help="A gallery's folder or a file, with subjects.")
+        Path, Argument(metavar="FEATURES", help="A gallery's folder, a file or photos, with subjects.")
     ],
     gallery_size: Annotated[int | None, Option(min=1, help="Find the threshold for this many faces.")] = None,
     fpir: Annotated[float, Option(help="How often a stranger may match any of them.")] = 0.001,
@@ -32,6 +34,7 @@ def evaluate(
     xclbin: options.Xclbin = None,
     *,
     hints: Any,
+    photos: Any,
 ) -> None:
     """Measure accuracy, and find a threshold.
 
@@ -39,7 +42,7 @@ def evaluate(
     """
     from facesieve.cli import inputs
     from facesieve.evaluate import plots
-    from facesieve.evaluate.accuracy import subjects_needed
+    from facesieve.evaluate.accuracy import MIN_ERRORS, subjects_needed
     from facesieve.formats.chunks import joined
     from facesieve.formats.files import new_files
 
@@ -49,11 +52,12 @@ def evaluate(
             figure = plots.new_figure(kind := plot.suffix[1:].lower())
             (file,) = stack.enter_context(new_files([plot], force))
         found = stack.enter_context(
-            inputs.searchable(features, hints, engine, xclbin, metric=metric, s=s, c=c)
+            inputs.searchable(remote.refuse(features), hints, engine, xclbin, photos, metric=metric, s=s, c=c)
         )
         if not found.info().subjects:
             raise InputError(
-                f"{features} has no subjects: give a subject column, or a side file with --labels"
+                f"{features} has no subjects: give a subject column, a side file with --labels, "
+                "or photos in a folder for each person"
             )
         given, _, subjects, _ = joined(list(found.chunks()))
         results = dict(_evaluations(found, given, subjects))
@@ -69,6 +73,11 @@ def evaluate(
             _rows(columns, fpir, gallery_size),
             form,
         )
+        if not gallery_size and first.tar(0.001) is None:
+            note(
+                f"This data is too small to tell a threshold at FAR 0.001: that takes {1000 * MIN_ERRORS:,} "
+                "impostor pairs. Add more people's photos or features."
+            )
         if gallery_size and first.subjects < needed:
             note(
                 f"This data is too small to tell the threshold for {gallery_size:,} faces at FPIR {fpir:g}: "

@@ -114,12 +114,12 @@ def open_folder(path: Path, readonly: bool = True, engine: Any = "cpu") -> Galle
 
 @contextmanager
 def searchable(
-    path: Path, hints: Hints, engine: str, xclbin: Path | None, photos: Any = None, **given: Any
+    path: Path, hints: Hints, engine: str, xclbin: Path | None, photos: Any, **given: Any
 ) -> Iterator[Gallery]:
     """The gallery in a folder or at a URL, or one in memory for a file's features or some photos'."""
     with ExitStack() as stack:
         scanner = stack.enter_context(closing(resolve(engine, xclbin)))
-        served = photos and remote.is_url(path)
+        served = remote.is_url(path)
         if served or Gallery.exists(path):
             if hints.labels:
                 raise InputError(
@@ -130,8 +130,7 @@ def searchable(
             )
             confirm(gallery, **given)
         else:
-            remote.refuse(path)
-            source = photos.rows([path]) if photos and are_photos(path) else read(path, hints)
+            source = photos.rows([path]) if are_photos(path) else read(path, hints)
             gallery = stack.enter_context(Gallery(**settings_for(source, **given), engine=scanner))
             fill(gallery, [source])
         yield gallery

@@ -16,7 +16,9 @@ Xclbin = Annotated[Path | None, Option(help="The card's bitstream, in place of $
 Force = Annotated[bool, Option("--force", help="Replace files that exist.")]
 
 Folder = Annotated[Path, Argument(metavar="GALLERY", help="A gallery's folder.", callback=remote.refuse)]
-Searched = Annotated[Path, Argument(metavar="GALLERY", help="A gallery's folder, or a file of features.")]
+Searched = Annotated[
+    Path, Argument(metavar="GALLERY", help="A gallery's folder, a file of features, or a folder of photos.")
+]
 GalleryLabels = Annotated[Path | None, Option(help="Ids and subjects for GALLERY, if that is a file.")]
 
 Metric = Annotated[

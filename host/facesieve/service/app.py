@@ -206,12 +206,8 @@ async def _on_error(request: Request, error: Exception) -> Response:
         status, headers = error.status, _HEADERS.get(error.status)
         kind = "InputError" if status in (404, 413) else "ServiceError"
     elif isinstance(error, HTTPException):
-        status, kind, message, headers = (
-            error.status_code,
-            "ServiceError",
-            error.detail,
-            dict(error.headers or {}),
-        )
+        status, kind, headers = error.status_code, "ServiceError", dict(error.headers or {})
+        message = f"{error.detail}: /docs lists the paths and methods, such as POST /galleries/NAME/search"
     else:
         status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
         kind = next(x.__name__ for x in type(error).__mro__ if x.__module__ == FacesieveError.__module__)

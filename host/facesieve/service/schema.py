@@ -131,11 +131,14 @@ class Remove(Message):
 def parse(kind: type[Message], body: bytes, binary: bool, limits: Limits) -> dict[str, Any]:
     """A request's fields, with its features decoded. No error repeats the values that were sent."""
     text, _, records = body.partition(b"\n") if binary else (body, b"", b"")
+    text = text.removeprefix(b"\xef\xbb\xbf")
     try:
-        read = orjson.loads if binary else loads
-        fields = vars(kind.model_validate(read(text.removeprefix(b"\xef\xbb\xbf"))))
+        fields = vars(kind.model_validate(orjson.loads(text) if binary else loads(text)))
     except orjson.JSONDecodeError as error:
-        raise InputError(f"the {'first line' if binary else 'body'} is not JSON: {error}") from None
+        cause = (
+            error if text.lstrip().startswith(b"{") else "send an object of features, not a photo or a form"
+        )
+        raise InputError(f"the {'first line' if binary else 'body'} is not JSON: {cause}") from None
     except ValidationError as error:
         fault = max(error.errors(include_url=False, include_input=False), key=lambda each: len(each["loc"]))
         place = ".".join(str(step) for step in fault["loc"] if "[" not in str(step))  # not a union's branch
