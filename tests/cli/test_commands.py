@@ -56,6 +56,20 @@ def test_compare(call):
     assert [(row["a"], row["b"]) for row in rows] == [(0, 0), (0, 1)]
 
 
+def test_compare_across_chunks(call, monkeypatch):
+    monkeypatch.setattr(columns, "_CHUNK_VALUES", 512 * 7)
+    np.save("one.npy", ORL[0])
+    np.save("back.npy", back := ORL[::-1].copy())
+    for name, other in (("one", ORL[0]), ("back", back)):
+        rows = call(f"compare orl.npy {name}.npy --format json")
+        assert column(rows, "distance") == fs.compare(ORL, other).tolist()
+        assert (rows[-1]["a"], rows[-1]["b"]) == (fs.read_features(DATA).ids[-1], 399 * (name == "back"))
+    back[20] = 0
+    np.save("back.npy", back)
+    assert call("compare orl.npy back.npy", 2) == ""
+    assert "row 20 is a zero vector" in call.err
+
+
 def test_search_gives_the_same_hits_from_a_file_and_a_folder_in_every_format(call):
     call("add staff orl.npy")
     rows = call("search orl.npy q.npy -k 5 --format json")

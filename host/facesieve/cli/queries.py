@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import chain, repeat, starmap
+from contextlib import suppress
+from itertools import chain, cycle, islice, repeat, starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,10 +13,12 @@ from typer import Argument, Option
 from facesieve.cli import options
 from facesieve.cli.output import Block
 from facesieve.cli.photos import reads_photos
+from facesieve.errors import InputError
 
 if TYPE_CHECKING:
     from facesieve.formats import Source
     from facesieve.gallery import Gallery, Matches
+    from facesieve.standard import Features
 
 Queries = Annotated[
     Path, Argument(metavar="QUERIES", help="A file of features, a photo or a folder of photos.")
@@ -41,19 +44,20 @@ def compare(
 
     Files of several features are compared row by row, and a single feature with every row of the other file.
     """
-    from facesieve import standard
     from facesieve.cli import inputs
 
     sources = [inputs.read(path, hints, photos, face="one", strict=True) for path in (a, b)]
     settings = inputs.settings_for(sources[1], metric=metric, s=s, c=c)
     settings = inputs.settings_for(sources[0]) | settings
-    left, right = (source.whole() for source in sources)
-    distances = standard.compare(
-        left.features,
-        right.features,
+    sides = [list(source) for source in sources]
+    distances = _distances(
+        *([chunk.features for chunk in side] for side in sides),
         **{name: settings[name] for name in ("metric", "s", "c") if name in settings},
-    ).tolist()
-    names = [side.ids or range(len(side.features)) for side in (left, right)]
+    )
+    names = [
+        [name for chunk in side for name in chunk.ids or ()] or range(sum(len(x.features) for x in side))
+        for side in sides
+    ]
     names = [[*each] * len(distances) if len(each) == 1 else each for each in names]
     photos.emit(("a", "b", "distance"), [[*names, distances]], form)
 
@@ -136,6 +140,18 @@ def hits(names: Any, matches: Matches) -> Block:
     queries = list(chain.from_iterable(map(repeat, names, counts)))
     ranks = list(chain.from_iterable(range(1, count + 1) for count in counts))
     return [queries, ranks, flat.ids.tolist(), flat.subjects, flat.distances.tolist()]
+
+
+def _distances(left: list[Features], right: list[Features], **how: Any) -> list[float]:
+    """Chunk by chunk where the two files' chunks pair up, since joining them copies every feature."""
+    from facesieve.standard import Features, compare
+
+    sizes = [list(map(len, side)) for side in (left, right)]
+    if sizes[0] == sizes[1] or [1] in sizes:
+        pairs = islice(zip(cycle(left), cycle(right)), max(map(len, sizes)))
+        with suppress(InputError):  # it comes again below, with the row counted from the file's start
+            return [distance for a, b in pairs for distance in compare(a, b, **how).tolist()]
+    return compare(Features.concatenate(left), Features.concatenate(right), **how).tolist()
 
 
 def _answers(gallery: Gallery, source: Source, k: int | None, **how: Any) -> Iterator[tuple[Any, Matches]]:
