@@ -1,9 +1,6 @@
 """The commands that keep a gallery's folder: add, remove, export, info and check."""
 
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
@@ -43,6 +40,7 @@ def add(
     them. Photos are added as they are read, and the same command goes on from where it was interrupted.
     """
     from facesieve.cli import inputs
+    from facesieve.formats.files import new_folder
     from facesieve.gallery import Chunk, Gallery
     from facesieve.standard import Space, convert
     from facesieve.standard.features import feature_dtype
@@ -80,30 +78,10 @@ def add(
             count, total = inputs.fill(found, sources, replace, amend, of_photos), len(found)
     else:
         settings, rounds = inputs.settings_for(first, dtype=narrow, metric=metric, s=s, c=c), True
-        place = nullcontext(gallery) if of_photos else _new_folder(gallery)
+        place = nullcontext(gallery) if of_photos else new_folder(gallery)
         with place as folder, Gallery.create(folder, **settings, engine="cpu") as found:
             count, total = inputs.fill(found, sources, replace, amend, of_photos), len(found)
     note(f"Added {_rows(count)}. {gallery} holds {total:,}.")
-
-
-@contextmanager
-def _new_folder(path: Path) -> Iterator[Path]:
-    """A folder to fill, which becomes `path` only if all goes well."""
-    from facesieve.formats.files import blamed
-    from facesieve.gallery.store import sync
-
-    if path.exists():  # Gallery.create takes an empty one, which may be a mount point, and refuses the rest
-        yield path
-        return
-    with blamed(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(".partial", dir=path.parent))
-    try:
-        yield draft
-        draft.rename(path)
-        sync(path.parent)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def remove(

@@ -5,10 +5,12 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice, repeat
 from typing import Any
 
-Block = Sequence[Sequence[Any]]  # some rows, as a list of cells for each column
+Column = Sequence[Any]
+Block = Sequence[Column]  # some rows
 
 _PIECE = 8192  # rows that are formatted together
 _MEASURED_ROWS = 1000  # a table's columns fit at least this many rows, and the rest can stream
@@ -43,18 +45,19 @@ def stream(columns: Sequence[str], blocks: Iterable[Block], form: str) -> None:
 
 
 def _csv(columns: Sequence[str], pieces: Iterator[Block]) -> Iterator[str]:
-    from facesieve.formats.cells import csv_line
+    from facesieve.formats.cells import csv_column, csv_line
 
-    shown = printable if sys.stdout.isatty() else str
+    def spell(column: Column) -> Column:
+        return list(map(printable, csv_column(column))) if sys.stdout.isatty() else csv_column(column)
+
     yield csv_line(columns) + "\n"
-    for piece in pieces:
-        yield _filled(",".join(["%s"] * len(columns)) + "\n", piece, lambda cell: shown(csv_line([cell])))
+    yield from (_filled(",".join(["%s"] * len(columns)) + "\n", piece, spell) for piece in pieces)
 
 
 def _json_lines(columns: Sequence[str], pieces: Iterator[Block], lead: str = "") -> Iterator[str]:
     encode = json.JSONEncoder(default=str).encode  # Parquet may name queries by a UUID or a time
     fields = ", ".join(encode(name).replace("%", "%%") + ": %s" for name in columns)
-    return (_filled(lead + "{" + fields + "}\n", piece, encode) for piece in pieces)
+    return (_filled(lead + "{" + fields + "}\n", piece, partial(_spelled, encode)) for piece in pieces)
 
 
 def _json(columns: Sequence[str], pieces: Iterator[Block]) -> Iterator[str]:
@@ -64,8 +67,8 @@ def _json(columns: Sequence[str], pieces: Iterator[Block]) -> Iterator[str]:
     yield "]\n"
 
 
-def _filled(line: str, piece: Block, spell: Callable[[Any], str]) -> str:
-    """`line` for each row, with numbers in full and other cells as `spell` gives them."""
+def _filled(line: str, piece: Block, spell: Callable[[Column], Column]) -> str:
+    """`line` for each row, with numbers in full and other columns as `spell` gives them."""
     import orjson
 
     cells: list[Any] = [None] * (len(piece) * len(piece[0]))
@@ -74,14 +77,14 @@ def _filled(line: str, piece: Block, spell: Callable[[Any], str]) -> str:
         if kinds == {float} and math.isfinite(sum(column)):  # orjson is ten times as quick as repr
             column = orjson.dumps(column).decode()[1:-1].split(",")
         elif kinds != {int}:
-            column = _spelled(column, kinds, spell)
+            column = spell(column)
         cells[place :: len(piece)] = column
     return line * len(piece[0]) % tuple(cells)
 
 
-def _spelled(column: Sequence[Any], kinds: set[type], spell: Callable[[Any], str]) -> list[str]:
+def _spelled(spell: Callable[[Any], str], column: Column) -> list[str]:
     """Names recur, so each is spelled once. Other cells can be equal and look different, as 1 and 1.0 do."""
-    if kinds <= {str, type(None)}:
+    if set(map(type, column)) <= {str, type(None)}:
         spell = {cell: spell(cell) for cell in set(column)}.__getitem__
     return list(map(spell, column))
 
@@ -92,11 +95,11 @@ def _table(columns: Sequence[str], pieces: Iterator[Block]) -> Iterator[str]:
     def show(cell: Any) -> str:
         return "-" if cell is None else f"{cell:.6g}" if isinstance(cell, float) else printable(str(cell))
 
-    def shown(column: Sequence[Any]) -> list[str]:
+    def shown(column: Column) -> list[str]:
         kinds = set(map(type, column))
-        return _spelled(
-            column, kinds, str if kinds == {int} else "%.6g".__mod__ if kinds == {float} else show
-        )
+        if kinds in ({int}, {float}):
+            return list(map(str if int in kinds else "%.6g".__mod__, column))
+        return _spelled(show, column)
 
     def padded(texts: list[str], width: int) -> Iterable[str]:
         if "".join(texts).isascii():
