@@ -18,6 +18,8 @@ def csv_line(cells: Iterable[Any], delimiter: str = ",") -> str:
 
 def csv_column(cells: Sequence[Any]) -> Sequence[str]:
     """Each cell as `csv_line` has it, many times sooner."""
+    if cells and isinstance(cells[0], str | None) and cells.count(cells[0]) == len(cells):
+        return [_cell(cells[0])] * len(cells)
     kinds = set(map(type, cells))
     if not kinds <= {str, type(None)}:
         return list(map(str if kinds <= {int, float} else _cell, cells))

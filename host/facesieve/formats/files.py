@@ -83,6 +83,12 @@ def new_folder(path: Path) -> Iterator[Path]:
             shutil.rmtree(partial, ignore_errors=True)
 
 
+def write_back(file: IO[bytes]) -> None:
+    """Start writing to disk what has been written so far, and keep it from crowding the page cache."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def _partial(path: Path) -> Path:
     return path.with_name(f"{path.name[:_STEM]}.{secrets.token_hex(8)}.partial")
 

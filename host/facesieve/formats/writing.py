@@ -9,7 +9,7 @@ from facesieve.errors import InputError
 from facesieve.formats import delimited
 from facesieve.formats.chunks import to_columns
 from facesieve.formats.columns import Columns, Settings
-from facesieve.formats.files import as_path, blamed, failure, new_files
+from facesieve.formats.files import as_path, blamed, failure, new_files, write_back
 from facesieve.formats.kinds import KINDS, kind_of, side_file
 from facesieve.gallery import Chunk, Gallery
 
@@ -57,6 +57,8 @@ def write(
                 labels = {name: column for name, column in found.items() if name not in held}
                 delimited.write_rows(side, labels, header=rows == 0)
             yield found
+            for each in (file, *sides):
+                write_back(each)
             progress(rows := rows + len(chunk.features))
         if not rows:
             raise InputError("there are no features to write")

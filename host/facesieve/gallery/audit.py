@@ -9,7 +9,7 @@ from facesieve.errors import StorageError
 from facesieve.gallery import catalogue
 from facesieve.gallery.catalogue import FIELDS, ROW_MASK
 from facesieve.gallery.draft import ROW
-from facesieve.gallery.snapshot import Snapshot
+from facesieve.gallery.snapshot import Snapshot, merged
 from facesieve.gallery.store import CATALOGUE, UNFINISHED
 
 _SHOWN = 10
@@ -31,6 +31,7 @@ def audit(snapshot: Snapshot, progress: Callable[[int, int], object]) -> list[st
         return [str(error)]
 
     damaged: dict[str, list[int]] = defaultdict(list)
+    entries: dict[str, list[np.ndarray]] = {field: [] for field in FIELDS}
     erasing = erasing[~snapshot.live[erasing]] if store.pulse[UNFINISHED] else erasing[:0]
     for start in range(0, state.rows, snapshot.piece()):
         rows = np.arange(start, min(state.rows, start + snapshot.piece()))
@@ -38,10 +39,12 @@ def audit(snapshot: Snapshot, progress: Callable[[int, int], object]) -> list[st
         for file, bad in snapshot.damage(rows):
             damaged[file] += bad.tolist()
         rows = rows[snapshot.live[rows] & ~np.isin(rows, damaged.get(snapshot.name("*"), []))]
-        for field in FIELDS:
-            entries = snapshot.entries_of(field, rows, snapshot.values(field, rows))
-            damaged[CATALOGUE] += (store.query(catalogue.missing_entries, field, entries) & ROW_MASK).tolist()
+        for field, runs in entries.items():
+            runs.append(snapshot.entries_of(field, rows))
         progress(min(state.rows, start + snapshot.piece()), state.rows)
+    for field, runs in entries.items():  # all in order, so that each page of the index is read once
+        missing = store.query(catalogue.missing_entries, field, merged(runs))
+        damaged[CATALOGUE] += np.sort(missing & ROW_MASK).tolist()
     unnamed = set(damaged.get(snapshot.name("*"), []))
     return [f"{file}: {_describe(snapshot, rows, unnamed)}" for file, rows in damaged.items() if rows]
 

@@ -1,7 +1,7 @@
 """Two checksums for each row on disk: one of its feature, one of its labels. An erased row's are zero."""
 
 import zlib
-from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -26,12 +26,12 @@ def feature_sums(segment: Segment, indices: np.ndarray) -> np.ndarray:
 
 
 def label_sums(
-    records: Iterable[bytes], live: np.ndarray, ids: np.ndarray, groups: np.ndarray, marks: np.ndarray
+    records: list[bytes], live: Any, ids: np.ndarray, groups: np.ndarray, marks: Any
 ) -> np.ndarray:
-    """`records` may be empty if all of them are."""
-    crcs = np.fromiter(map(zlib.crc32, records), np.int64)
+    """There is a record for each row, or for none."""
+    crcs = np.fromiter(map(zlib.crc32, records), np.int64, len(records)) if records else 0
     a, b, c, d, e = _WEIGHTS[:5].view(np.int64)[:, None]
-    return (a * crcs if len(crcs) else 0) + b * live + c * ids + d * groups + e * marks
+    return a * crcs + b * live + c * ids + d * groups + e * marks
 
 
 @kernel

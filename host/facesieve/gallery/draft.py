@@ -42,8 +42,8 @@ class Draft(Snapshot):
                 self._grow(self.name(column), room(0))
         super().__init__(store, self.state, earlier)
 
-    def add(self, chunk: Chunk, replace: bool = False, expected: int = 0) -> np.ndarray:
-        """Append rows and return their ids. `expected` is how many rows are known to be coming in all."""
+    def add(self, chunk: Chunk, replace: bool = False) -> np.ndarray:
+        """Append rows and return their ids."""
         features = as_features(chunk.features)
         count = len(features)
         given = [features, *(labels.per_row(getattr(chunk, what), count, what) for what in Chunk._fields[1:])]
@@ -52,12 +52,25 @@ class Draft(Snapshot):
             self.space.check(features, first=self.state.rows - self.first)
         if self.state.rows + count > MAX_ROWS:
             raise InputError(f"a gallery holds at most {MAX_ROWS} rows")
-        goal, step = max(self.state.rows + count, expected), self.piece()
+        goal, step = self.state.rows + count, self.piece()
         pieces = (
             Chunk(*(x if x is None else x[at : at + step] for x in given)) for at in range(0, count, step)
         )
         ids = [self._add(piece, replace, goal) for piece in pieces]
         return np.concatenate(ids) if ids else self.id_array(NONE)
+
+    def copy(self, source: Snapshot) -> None:
+        """Fill an empty draft with the live rows of a gallery that has the same settings and salt."""
+        renumbered = np.append(0, source.groups_in_use()).cumsum(dtype=np.int32)
+        self.state.groups = int(renumbered[-1])
+        for rows in source.pieces():
+            features, spans = source.features(rows), source.spans[rows]  # the first verifies the labels too
+            numbers, groups = source.ids[rows], renumbered[source.groups[rows]]
+            marks = spans[:, JSON] - spans[:, MARKS]
+            spans = self._append_text(source.whole_records(spans), marks, numbers, groups)
+            added = self._append(features, numbers, groups, spans, len(source))
+            for field in FIELDS:
+                self.added[field].append(self.entries_of(field, added))
 
     def remove(self, ids: Any, subjects: Any) -> int:
         """Remove the rows with these ids and those of these subjects, and count them."""
@@ -79,7 +92,7 @@ class Draft(Snapshot):
         for start in range(0, len(rows), self.piece()):
             some = rows[start : start + self.piece()]
             for field in FIELDS:
-                self.dropped[field].append(self.entries_of(field, some, self.values(field, some)))
+                self.dropped[field].append(self.entries_of(field, some))
             self._patch(some, False, 0, 0)
         state.removed += len(rows)
         state.founders_removed += int((rows < state.founders).sum())
@@ -94,7 +107,7 @@ class Draft(Snapshot):
         encoded = self._tags(old.field("tags") if tags is None else tags, len(rows), 0)
         if subjects is not None:
             subjects, groups = self._subjects(subjects, len(rows), 0)
-            self.dropped["subjects"].append(self.entries_of("subjects", rows, old_subjects))
+            self.dropped["subjects"].append(self.entries_of("subjects", rows))
             self._index("subjects", rows, subjects)
         spans = self._append_records(ids, subjects or old_subjects, encoded, self.ids[rows], groups)
         self._patch(rows, True, groups, spans)
@@ -135,30 +148,35 @@ class Draft(Snapshot):
 
     def _add(self, piece: Chunk, replace: bool, goal: int) -> np.ndarray:
         features, ids, subjects, tags = piece
-        state, count, start = self.state, len(features), self.state.rows
-        rows, first = np.arange(start, start + count), start - self.first
+        state, count, first = self.state, len(features), self.state.rows - self.first
         features = self._features(features, first)
         encoded = self._tags(tags, count, first)
         subjects, groups = self._subjects(subjects, count, first)
-        numbered = ids is None and state.next_id == start  # ids that are their rows' numbers need no index
         ids = self._new_ids(count) if ids is None else self._given_ids(ids, first, replace)
 
         strings = state.id_type == "str"
         numbers = np.zeros(count, np.int64) if strings else np.asarray(ids, np.int64)
         spans = self._append_records(ids if strings else [None] * count, subjects, encoded, numbers, groups)
-        self._extend(count, 0)
-        for column, values in (("live", np.True_), ("groups", groups), ("ids", numbers), ("spans", spans)):
+        rows = self._append(features, numbers, groups, spans, goal)
+        self._index("ids", rows, ids)
+        if groups.any():
+            self._index("subjects", rows, subjects)
+        return np.array(ids, object) if strings else numbers
+
+    def _append(
+        self, features: Features, ids: np.ndarray, groups: np.ndarray, spans: np.ndarray, goal: int
+    ) -> np.ndarray:
+        """Write rows whose records are written, and return their numbers. `goal` rows are coming in all."""
+        state, start = self.state, self.state.rows
+        self._extend(len(features), 0)
+        for column, values in (("live", np.True_), ("groups", groups), ("ids", ids), ("spans", spans)):
             if values.any():  # the rest is zero already
                 getattr(self, column)[start:] = values
                 self.written.add(self.name(column))
-        if not numbered:
-            self._index("ids", rows, ids)
-        if groups.any():
-            self._index("subjects", rows, subjects)
         if not state.founders and state.rows >= max(FOUNDERS, 1 << start.bit_length()):
             self.review_centre(features, goal)
         self._append_features(features, goal)
-        return np.array(ids, object) if strings else numbers
+        return np.arange(start, state.rows)
 
     def _features(self, features: Features, first: int) -> Features:
         """`features` as they will be stored."""
@@ -236,21 +254,26 @@ class Draft(Snapshot):
         numbers: np.ndarray,
         groups: np.ndarray,
     ) -> np.ndarray:
-        """Write the rows' records, and return their spans."""
-        count, start = len(ids), self.state.text
-        spans, records = np.zeros((count, 4), np.int64), []
-        if ids[0] is not None or groups.any() or tags.count(NO_TAGS) < count:
-            records = labels.encode(ids, subjects, tags)
-            sizes = np.fromiter(map(len, records), np.int64, count)
+        if ids[0] is None and not groups.any() and tags.count(NO_TAGS) == len(tags):
+            return self._append_text([], 0, numbers, groups)
+        marks = np.array([len(marks) for marks, _ in tags])
+        return self._append_text(labels.encode(ids, subjects, tags), marks, numbers, groups)
+
+    def _append_text(
+        self, records: list[bytes], marks: Any, ids: np.ndarray, groups: np.ndarray
+    ) -> np.ndarray:
+        """Write a record for each row or for none, with `marks` bytes of marks, and return the spans."""
+        spans, start = np.zeros((len(ids), 4), np.int64), self.state.text
+        if records:
+            sizes = np.fromiter(map(len, records), np.int64, len(ids))
             spans[:, END] = start + np.cumsum(sizes)
             spans[:, MARKS] = spans[:, END] - sizes
-            spans[:, JSON] = spans[:, MARKS] + [len(marks) for marks, _ in tags]
+            spans[:, JSON] = spans[:, MARKS] + marks
             self._extend(0, int(sizes.sum()))
             self.text[start : self.state.text] = b"".join(records)
             self.written.add(self.name("text"))
         if self.store.durable:
-            marks = spans[:, JSON] - spans[:, MARKS]
-            spans[:, SUM] = label_sums(records, np.ones(count, np.uint8), numbers, groups, marks)
+            spans[:, SUM] = label_sums(records, 1, ids, groups, marks)
         return spans
 
     def _append_features(self, features: Features, goal: int) -> None:
@@ -286,15 +309,17 @@ class Draft(Snapshot):
         runs, run = self.added[field], self.entries_of(field, rows, names)
         while runs and len(runs[-1]) <= len(run):
             run = np.concatenate([runs.pop(), run])
-            run.sort(kind="stable")
+            run.sort(kind="stable")  # a merge, since it finds the two runs
         runs += [run] if len(run) else []
 
     def _entries(self, field: str, wanted: np.ndarray, one_each: bool) -> np.ndarray:
         found = [super()._entries(field, wanted, one_each) if self.first else NONE]
         for run in self.added[field]:
             starts = run.searchsorted(wanted)
-            counts = run.searchsorted(wanted | ROW_MASK, "right") - starts
-            found.append(run[ranges(starts, np.minimum(counts, 1) if one_each else counts)])
+            starts = starts[run.take(starts, mode="clip") & ~ROW_MASK == wanted]
+            if len(starts) and not one_each:
+                starts = ranges(starts, run.searchsorted(run[starts] | ROW_MASK, "right") - starts)
+            found.append(run[starts])
         return np.concatenate(found)
 
     def _extend(self, rows: int, text: int) -> None:

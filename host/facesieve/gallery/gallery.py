@@ -293,16 +293,13 @@ class Gallery(BaseGallery):
 
 def _info(snapshot: Snapshot) -> Info:
     state, spans = snapshot.state, snapshot.spans
-    seen = np.zeros(state.groups + 1, bool)
-    for start in range(0, state.rows if state.groups else 0, snapshot.piece()):
-        seen.put(snapshot.groups[start : start + snapshot.piece()], True, "clip")
     return Info(
         *(len(snapshot), state.dim, state.dtype, state.metric, state.s, state.c, state.model),
         rounds=state.rounds,
         scalars=2 if state.has_offset else int(state.has_scale),
         id_type=state.id_type,
         subject_type=state.subject_type,
-        subjects=int(np.count_nonzero(seen[1:])),
+        subjects=int(np.count_nonzero(snapshot.groups_in_use())),
         tagged=int(np.count_nonzero(spans[:, JSON] > spans[:, MARKS])) if state.text else 0,
         removed=state.removed,
         bytes=sum(snapshot.sizes().values()) + snapshot.store.query(catalogue.size),

@@ -16,7 +16,7 @@ from facesieve.gallery.catalogue import FIELDS, PATCH_WORDS, State
 from facesieve.gallery.checksums import feature_sums
 from facesieve.gallery.draft import GROUP, LIVE, OLD, ROW, SPAN, Draft, erase_features
 from facesieve.gallery.locks import Hold, Result, ThreadLock, holding
-from facesieve.gallery.snapshot import NONE, Snapshot, room
+from facesieve.gallery.snapshot import Snapshot, merged, room
 from facesieve.gallery.store import BEAT, UNFINISHED, WAITING, Store
 from facesieve.sieve import Engine
 
@@ -206,8 +206,7 @@ class Journal:
     def _copy(self, state: State, source: Snapshot | None) -> Draft:
         draft = Draft(self.store, state)
         if source is not None:
-            for rows in source.pieces():
-                draft.add(source.chunk(rows), expected=len(source))
+            draft.copy(source)
         return draft
 
 
@@ -217,16 +216,10 @@ def _record(database: sqlite3.Connection, draft: Draft, patch: np.ndarray) -> No
     for field in FIELDS:
         if draft.fresh:
             database.execute(f"DELETE FROM {field}")
-        catalogue.write_entries(database, field, _joined(draft.dropped[field]), _joined(draft.added[field]))
+        catalogue.write_entries(database, field, merged(draft.dropped[field]), merged(draft.added[field]))
     if len(patch) or draft.fresh:
         catalogue.write_patch(database, patch)
     catalogue.write_state(database, draft.state)
-
-
-def _joined(runs: list[np.ndarray]) -> np.ndarray:
-    joined = np.concatenate([NONE, *runs])
-    joined.sort(kind="stable")
-    return joined
 
 
 def _relabel(patch: np.ndarray, snapshot: Snapshot) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -74,6 +73,19 @@ class Snapshot:
             return Records(len(rows))
         return Records.copy(self._bytes, frozen(self.spans), rows)
 
+    def whole_records(self, spans: np.ndarray) -> list[bytes]:
+        """The records at `spans`, with their marks; or no records, if all are empty."""
+        text = self.text
+        bounds = zip(*spans[:, [MARKS, END]].T.tolist(), strict=True) if spans[:, END].any() else ()
+        return [text[start:stop] for start, stop in bounds]
+
+    def groups_in_use(self) -> np.ndarray:
+        """For each group number from 1 on, whether a row has it."""
+        used = np.zeros(self.state.groups + 1, bool)
+        for start in range(0, self.state.rows if self.state.groups else 0, self.piece()):
+            used.put(self.groups[start : start + self.piece()], True, "clip")
+        return used[1:]
+
     def values(self, field: str, rows: np.ndarray) -> list[Any]:
         """The "ids" or the "subjects" of some rows."""
         if field == "ids" and self.state.id_type != "str":
@@ -131,21 +143,23 @@ class Snapshot:
             raise UnknownIdError(f"the gallery has no {field[:-1]} {error.args[0]!r}") from None
         return np.array(ordered, np.int64) if field == "ids" else rows
 
-    def entries_of(self, field: str, rows: np.ndarray, names: Sequence[Any]) -> np.ndarray:
-        """What the index holds for rows with these ids or subjects, in order."""
-        if field == "subjects" or self.state.id_type == "int":
-            has = [name is not None for name in names] if field == "subjects" else (rows != names).tolist()
-            rows, names = rows[np.array(has, bool)], list(compress(names, has))
-        return np.sort(catalogue.hashes(names) | rows)
+    def entries_of(self, field: str, rows: np.ndarray, names: Sequence[Any] | None = None) -> np.ndarray:
+        """What the index holds for some rows, in order. `names` stand in for their ids or subjects."""
+        if field == "ids" and self.state.id_type == "int":
+            rows, names = rows[self.ids[rows] != rows], None
+        elif field == "subjects" and names is None:
+            rows = rows[self.groups[rows] != 0]
+        elif names is not None and None in names:
+            rows, names = rows[[name is not None for name in names]], [x for x in names if x is not None]
+        return np.sort(catalogue.hashes(self.values(field, rows) if names is None else names) | rows)
 
     def damage(self, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """(file, rows) for those of `rows` whose checksums do not match."""
         if not self.store.durable:
             return
         spans, live = self.spans[rows], self.live.view(np.uint8)[rows]
-        marks, text = spans[:, JSON] - spans[:, MARKS], self.text
-        bounds = zip(*spans[:, [MARKS, END]].T.tolist(), strict=True) if spans[:, END].any() else ()
-        sums = label_sums((text[a:b] for a, b in bounds), live, self.ids[rows], self.groups[rows], marks)
+        marks = spans[:, JSON] - spans[:, MARKS]
+        sums = label_sums(self.whole_records(spans), live, self.ids[rows], self.groups[rows], marks)
         if (bad := sums != spans[:, SUM]).any():
             yield self.name("*"), rows[bad]
         for segment, places, indices in self.rows.locate(rows):
@@ -198,6 +212,12 @@ def room(used: int) -> int:
     """The size of a column's buffer: `used` rounded up to three significant bits, and to whole pages."""
     step = max(4096, 1 << max(0, used.bit_length() - 3))
     return max(1, -(-used // step)) * step
+
+
+def merged(runs: list[np.ndarray]) -> np.ndarray:
+    numbers = np.concatenate([NONE, *runs])
+    numbers.sort()
+    return numbers
 
 
 def distinct(numbers: np.ndarray) -> np.ndarray:

@@ -57,8 +57,8 @@ class MemoryStore:
     def grow(self, name: str, size: int) -> None:
         old = self._buffers.get(name, b"")
         if len(old) < size:
-            new = anonymous_memory(size)
-            if np.frombuffer(old, np.uint8).any():  # pages that are never written cost nothing
+            new = anonymous_memory(2 * size if old else size)  # pages that are never written cost nothing
+            if np.frombuffer(old, np.uint8).any():
                 new[: len(old)] = old
             self._buffers[name] = new
 
