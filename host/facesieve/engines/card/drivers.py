@@ -11,6 +11,7 @@ from itertools import count
 
 from facesieve.engines import emulating
 from facesieve.engines.card.device import RESET, RUNTIME_ERRORS, Device, hung_cards
+from facesieve.engines.card.guard import post_guard
 from facesieve.engines.card.runtime import Card
 from facesieve.engines.card.xclbin import Bitstream, board
 from facesieve.errors import EngineError, InputError
@@ -67,7 +68,10 @@ def _advice(error: Exception) -> str:
     """What to do about a load that failed. XRT and PYNQ give the driver's errno only in words."""
     said = str(error).lower()
     if "busy" in said or f"context - {-errno.EBUSY}," in said:
-        return "Another process holds it. Stop that process, or choose another card"
+        return (
+            "Another process holds it. Stop that process, or choose another card."
+            " If one was just killed, the card is being erased: try again in a few seconds"
+        )
     if "deadlock" in said:
         return f"A kernel has hung on it. {RESET}"
     if "not supported" in said:
@@ -75,7 +79,7 @@ def _advice(error: Exception) -> str:
     return "XRT's own message or `dmesg` says whether it is in use, has another shell, or needs a reset"
 
 
-def _open(index: int, shell: str, bitstream: Bitstream, driver: str) -> Device:
+def _open(index: int, shell: str, bitstream: Bitstream, driver: str, guarded: bool) -> Device:
     name, key = f"card {index}", (index, driver, bitstream.uuid)
     if reason := misfit(bitstream, shell):
         raise EngineError(f"{name}: {reason}")
@@ -89,6 +93,8 @@ def _open(index: int, shell: str, bitstream: Bitstream, driver: str) -> Device:
         try:
             card = runtime(driver)(index)
             card.load(bitstream)
+            if guarded and not emulating():
+                post_guard(card, bitstream.path, index, driver)
         except RUNTIME_ERRORS as error:
             card = None  # or the traceback would keep the card open
             raise EngineError(f"{name} did not take {bitstream.path} ({error}). {_advice(error)}") from None
@@ -97,21 +103,27 @@ def _open(index: int, shell: str, bitstream: Bitstream, driver: str) -> Device:
 
 
 def open_devices(
-    xclbin: str | os.PathLike[str], devices: int | Sequence[int] | None = None, driver: str = "xrt"
+    xclbin: str | os.PathLike[str],
+    devices: int | Sequence[int] | None = None,
+    driver: str = "xrt",
+    guarded: bool = True,
 ) -> list[Device]:
-    """Load the bitstream on the cards with these indices or, by default, on every card that takes it."""
+    """Load the bitstream on the cards with these indices or, by default, on every card that takes it.
+
+    A card that is `guarded` is erased if this process dies while it holds that card.
+    """
     bitstream = Bitstream.read(xclbin)
     with _lock:
         found = list(shells(driver))
         if not found:
             raise EngineError("there is no card. `facesieve devices` shows what is missing")
         if devices is not None:
-            return [_open(index, found[index], bitstream, driver) for index in _indices(devices, len(found))]
+            return [_open(n, found[n], bitstream, driver, guarded) for n in _indices(devices, len(found))]
         opened, refusals = [], []
         suited = [index for index, shell in enumerate(found) if not misfit(bitstream, shell)]
         for index in suited or [0]:
             try:
-                opened.append(_open(index, found[index], bitstream, driver))
+                opened.append(_open(index, found[index], bitstream, driver, guarded))
             except EngineError as error:
                 refusals.append(str(error))
     if not opened:
