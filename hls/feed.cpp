@@ -1,4 +1,5 @@
 // The feeder reads a job from HBM. It sends the settings to the sorter, and the rest to every scan unit.
+#include "checksum.h"
 #include "config.h"
 
 using JobFifo = hls::stream<uint32_t, 64>;
@@ -8,14 +9,19 @@ using CountFifo = hls::stream<uint32_t, 2>;
 constexpr int HEADER_PARTS = sizeof(Header) / sizeof(uint32_t);
 
 // The first part of the buffer says how many follow, so the rest is one run of bursts.
-static void read_job(const uint32_t *job, JobFifo &parts) {
+static void read_job(const uint32_t *job, JobFifo &parts, Link<64> &job_sum) {
   const uint32_t length = job[0];
+  Checksum checksum;
+  checksum.add(length);
 read_parts:
   for (uint32_t i = 0; i < length; i++) {
 #pragma HLS pipeline II=1
 #pragma HLS loop_tripcount min=256 max=32768
-    parts.write(job[1 + i]);
+    const uint32_t part = job[1 + i];
+    parts.write(part);
+    checksum.add(part);
   }
+  send<64>(job_sum, checksum.value(), true);
 }
 
 // Cuts the mask, 32 rows a part, into one part for each round, with a bit for each lane.
@@ -87,11 +93,13 @@ copy_parts:
   }
 }
 
-extern "C" void facesieve_feed(const uint32_t *job, Link<32> &settings EACH_UNIT(JOB_PARAMETER)) {
+extern "C" void facesieve_feed(const uint32_t *job, Link<32> &settings,
+                               Link<64> &job_sum EACH_UNIT(JOB_PARAMETER)) {
   PRAGMA(HLS interface mode=m_axi port=job bundle=gmem offset=slave depth=COSIM_JOB_PARTS
          max_read_burst_length=64 num_read_outstanding=8 max_write_burst_length=2 num_write_outstanding=1
          max_widen_bitwidth=32)
 #pragma HLS interface mode=axis port=settings
+#pragma HLS interface mode=axis port=job_sum
   EACH_UNIT(JOB_INTERFACE)
 #pragma HLS dataflow
 
@@ -99,7 +107,7 @@ extern "C" void facesieve_feed(const uint32_t *job, Link<32> &settings EACH_UNIT
   CountFifo length("length");
   UnitFifo common("common");
 
-  STAGE(read_job(job, parts));
+  STAGE(read_job(job, parts, job_sum));
   STAGE(split_job(parts, settings, length, common));
   STAGE(broadcast(length, common EACH_UNIT(JOB_ARGUMENT)));
 }

@@ -1,6 +1,7 @@
 // A lane: one HBM pseudo-channel in, and each row's terms and dot products out. It takes a word a clock.
 #pragma once
 
+#include "checksum.h"
 #include "config.h"
 #include "dot.h"
 
@@ -11,19 +12,25 @@ struct Row {
 
 using HeaderFifo = hls::stream<Header, 2>;
 using CodeFifo = hls::stream<uint32_t, 4>;
-using WordFifo = hls::stream<Word, 256>;  // in block RAM, which is idle, whereas LUTs are scarce
-using RowFifo = hls::stream<Row, 32>;     // lets a lane run ahead while another's channel refreshes
+using SumFifo = hls::stream<uint64_t, 2>;
+// These two are in block RAM, which is idle, whereas LUTs are scarce.
+using WordFifo = hls::stream<Word, 256>;
+using RowFifo = hls::stream<Row, 32>;  // lets a lane run ahead while another's channel refreshes
 
-// Nothing but a sequential read, so that Vitis makes it one run of bursts.
-inline void read_words(const Word *bank, HeaderFifo &headers, WordFifo &words) {
+// One unconditional, sequential read, so that Vitis makes it one run of bursts.
+inline void read_words(const Word *bank, HeaderFifo &headers, WordFifo &words, SumFifo &sum) {
 #pragma HLS inline off
   const uint32_t count = headers.read().lane_words;
+  Checksum checksum;
 read_bank:
   for (uint32_t i = 0; i < count; i++) {
 #pragma HLS pipeline II=1
 #pragma HLS loop_tripcount min=9 max=4194304
-    words.write(bank[i]);
+    const Word word = bank[i];
+    words.write(word);
+    checksum.add(fold(word));
   }
+  sum.write(checksum.value());
 }
 
 inline void dot_rows(HeaderFifo &headers, CodeFifo &codes, WordFifo &words, RowFifo &rows) {

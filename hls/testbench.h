@@ -51,21 +51,32 @@ bool matches(const char *name, Link<BITS> &link, const std::vector<ap_uint<BITS>
   return link.empty() || differs(name, expected.size());
 }
 
+// Some of the results' words. The job's checksum is the one at SORTED_BEATS.
+inline std::vector<ap_uint<64>> results(const std::string &folder, int first, int count) {
+  const auto words = load<64>(folder, "results");
+  return {words.begin() + first, words.begin() + first + count};
+}
+
+inline std::vector<ap_uint<64>> sums_of(const std::string &folder, int unit) {
+  return load<64>(folder, "lane_sums" + std::to_string(unit));
+}
+
 // Co-simulation copies as much of each buffer as its pragma's depth says, so `least` pads buffers to that.
 
-template <typename Kernel>  // void(const uint32_t *job, Link<32> &settings, Link<32> jobs[UNITS])
+template <typename Kernel>
 bool feed(const std::string &folder, size_t least, Kernel kernel) {
   const auto parts = load<32>(folder, "job");
   std::vector<uint32_t> job(parts.begin(), parts.end());
   job.resize(std::max(job.size(), least));
   Link<32> settings, jobs[UNITS];
-  kernel(job.data(), settings, jobs);
+  Link<64> job_sum;
+  kernel(job.data(), settings, job_sum, jobs);
   bool good = matches<32>("settings", settings, load<32>(folder, "settings"));
   for (auto &link : jobs) good &= matches<32>("a unit's job", link, load<32>(folder, "unit_job"));
-  return good;
+  return good && matches<64>("the job's checksum", job_sum, results(folder, SORTED_BEATS, 1));
 }
 
-template <typename Kernel>  // void(std::vector<Word> banks[], Link<32> &job, Link<512> &keys)
+template <typename Kernel>
 bool scan(const std::string &folder, size_t least, int unit, Kernel kernel) {
   std::vector<std::vector<Word>> banks;
   for (int lane = 0; lane < UNIT_LANES[unit]; lane++) {
@@ -75,20 +86,24 @@ bool scan(const std::string &folder, size_t least, int unit, Kernel kernel) {
   }
   Link<32> job;
   Link<512> keys;
+  Link<64> lane_sums;
   fill<32>(job, load<32>(folder, "unit_job"));
-  kernel(banks.data(), job, keys);
-  return job.empty() && matches<512>("keys", keys, load<512>(folder, "keys" + std::to_string(unit)));
+  kernel(banks.data(), job, keys, lane_sums);
+  return job.empty() && matches<512>("keys", keys, load<512>(folder, "keys" + std::to_string(unit))) &&
+         matches<64>("a lane's checksum", lane_sums, sums_of(folder, unit));
 }
 
-template <typename Kernel>  // void(uint64_t *results, Link<64> &sorted)
+template <typename Kernel>
 bool write(const std::string &folder, Kernel kernel) {
   const auto expected = load<64>(folder, "results");
-  Link<64> sorted;
-  fill<64>(sorted, {expected.begin(), expected.begin() + SORTED_BEATS});
-  std::vector<uint64_t> results(RESULT_WORDS);
-  kernel(results.data(), sorted);
+  Link<64> sorted, job_sum, lane_sums[UNITS];
+  fill<64>(sorted, results(folder, 0, SORTED_BEATS));
+  fill<64>(job_sum, results(folder, SORTED_BEATS, 1));
+  for (int unit = 0; unit < UNITS; unit++) fill<64>(lane_sums[unit], sums_of(folder, unit));
+  std::vector<uint64_t> written(RESULT_WORDS);
+  kernel(written.data(), sorted, job_sum, lane_sums);
   for (int i = 0; i < RESULT_WORDS; i++) {
-    if (results[i] != expected[i].to_uint64()) return differs("results", i);
+    if (written[i] != expected[i].to_uint64()) return differs("results", i);
   }
   return sorted.empty();
 }
@@ -96,15 +111,21 @@ bool write(const std::string &folder, Kernel kernel) {
 }  // namespace testbench
 
 #define TEST_JOB_LINK(n) , jobs[n]
+#define TEST_SUMS_LINK(n) , lane_sums[n]
 #define TEST_BANK(n) banks[n].data(),
 
-// These define the callers that `feed` and `scan` take. They are plain functions and not lambdas, because
+// These define the callers that the tests take. They are plain functions and not lambdas, because
 // co-simulation pastes its own declarations in front of the function that calls the kernel.
-#define CALL_FEEDER                                                                   \
-  static void call_feeder(const uint32_t *job, Link<32> &settings, Link<32> jobs[]) { \
-    facesieve_feed(job, settings EACH_UNIT(TEST_JOB_LINK));                           \
+#define CALL_FEEDER                                                                                      \
+  static void call_feeder(const uint32_t *job, Link<32> &settings, Link<64> &job_sum, Link<32> jobs[]) { \
+    facesieve_feed(job, settings, job_sum EACH_UNIT(TEST_JOB_LINK));                                     \
   }
-#define CALL_UNIT(unit)                                                                             \
-  static void OF_UNIT(call_unit, unit)(std::vector<Word> banks[], Link<32> &job, Link<512> &keys) { \
-    OF_UNIT(facesieve_scan, unit)(OF_UNIT(EACH_LANE_, unit)(TEST_BANK) job, keys);                  \
+#define CALL_UNIT(unit)                                                                           \
+  static void OF_UNIT(call_unit, unit)(std::vector<Word> banks[], Link<32> &job, Link<512> &keys, \
+                                       Link<64> &lane_sums) {                                     \
+    OF_UNIT(facesieve_scan, unit)(OF_UNIT(EACH_LANE_, unit)(TEST_BANK) job, keys, lane_sums);     \
+  }
+#define CALL_WRITER                                                                                       \
+  static void call_writer(uint64_t *results, Link<64> &sorted, Link<64> &job_sum, Link<64> lane_sums[]) { \
+    facesieve_write(results, sorted, job_sum EACH_UNIT(TEST_SUMS_LINK));                                  \
   }

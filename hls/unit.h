@@ -1,4 +1,4 @@
-// The stages that a scan unit's N lanes share: dealing out the job, and turning their rows into keys.
+// The stages that a scan unit's N lanes share: dealing out the job, and sending on their keys and checksums.
 #pragma once
 
 #include "config.h"
@@ -116,4 +116,13 @@ scan_rounds:
     }
   }
   send<512>(keys, header.sequence, true);
+}
+
+template <int N>
+void send_sums(SumFifo sums[N], Link<64> &lane_sums) {
+each_sum:
+  for (int lane = 0; lane < N; lane++) {
+#pragma HLS unroll
+    send<64>(lane_sums, sums[lane].read(), lane == N - 1);
+  }
 }

@@ -13,31 +13,36 @@ struct Card {
 struct Links {
   Link<32> settings, jobs[3];
   Link<512> keys[3];
-  Link<64> sorted;
+  Link<64> sorted, job_sum, lane_sums[3];
 
   Links() {
     settings.limit(LINK_DEPTH);
     sorted.limit(LINK_DEPTH);
+    job_sum.limit(LINK_DEPTH);
+    for (auto &link : lane_sums) link.limit(LINK_DEPTH);
     for (auto &link : jobs) link.limit(LINK_DEPTH);
     for (auto &link : keys) link.limit(LINK_DEPTH);
   }
   ~Links() {
-    bool drained = settings.empty() && sorted.empty();
-    for (int unit = 0; unit < UNITS; unit++) drained &= jobs[unit].empty() && keys[unit].empty();
+    bool drained = settings.empty() && sorted.empty() && job_sum.empty();
+    for (int n = 0; n < UNITS; n++) drained &= jobs[n].empty() && keys[n].empty() && lane_sums[n].empty();
     if (!drained) csim::fail("a link between kernels still held data when the pass ended");
   }
 };
 
 #define JOB_LINK(unit) , links.jobs[unit]
+#define SUMS_LINK(unit) , links.lane_sums[unit]
 #define BANK(n) static_cast<const Word *>(own[n]),
 #define SCAN(unit)                                                                   \
   csim::Process scan##unit("facesieve_scan" #unit, [&] {                             \
     const void *const *own = banks + UNIT_FIRST_LANE[unit];                          \
-    facesieve_scan##unit(EACH_LANE_##unit(BANK) links.jobs[unit], links.keys[unit]); \
+    facesieve_scan##unit(EACH_LANE_##unit(BANK) links.jobs[unit], links.keys[unit],  \
+                         links.lane_sums[unit]);                                     \
   });
 
 void feed_and_scan(const void *job, const void *const *banks, Links &links) {
-  STAGE(facesieve_feed(static_cast<const uint32_t *>(job), links.settings EACH_UNIT(JOB_LINK)));
+  STAGE(facesieve_feed(static_cast<const uint32_t *>(job), links.settings,
+                       links.job_sum EACH_UNIT(JOB_LINK)));
   EACH_UNIT(SCAN)
 }
 
@@ -54,6 +59,11 @@ void record(Link<512> &link, uint32_t *parts) {
     const Beat<512> beat = link.read();
     for (int i = 0; i < WORD_PARTS; i++) *parts++ = part_of(beat.data, i);
     last = beat.last;
+  }
+}
+
+void discard(Link<64> &link) {
+  while (!link.read().last) {
   }
 }
 
@@ -79,11 +89,13 @@ const char *card_pass(void *handle, const void *job, const void *const *banks, v
     Links links;
     STAGE(feed_and_scan(job, banks, links));
     STAGE(card.sorter->run_job(links.settings, links.keys, links.sorted));
-    STAGE(facesieve_write(static_cast<uint64_t *>(results), links.sorted));
+    STAGE(facesieve_write(static_cast<uint64_t *>(results), links.sorted, links.job_sum EACH_UNIT(SUMS_LINK)));
   });
 }
 
-#define RECORD(unit) STAGE(record(links.keys[unit], beats[unit]));
+#define RECORD(unit)                            \
+  STAGE(record(links.keys[unit], beats[unit])); \
+  STAGE(discard(links.lane_sums[unit]));
 
 const char *card_trace(void *handle, const void *job, const void *const *banks, uint32_t *settings,
                        uint32_t *const *beats) {
@@ -91,6 +103,7 @@ const char *card_trace(void *handle, const void *job, const void *const *banks, 
     Links links;
     STAGE(feed_and_scan(job, banks, links));
     STAGE(record(links.settings, settings));
+    STAGE(discard(links.job_sum));
     EACH_UNIT(RECORD)
   });
 }

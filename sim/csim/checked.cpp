@@ -3,6 +3,7 @@
 #include "testbench.h"
 
 CALL_FEEDER
+CALL_WRITER
 EACH_UNIT(CALL_UNIT)
 
 #define TEST_UNIT(unit) good &= testbench::scan(folder, 0, unit, call_unit##unit);
@@ -13,7 +14,7 @@ int main(int argc, char **argv) {
     for (const std::string &folder : std::vector<std::string>(argv + 1, argv + argc)) {
       good &= testbench::feed(folder, 0, call_feeder);
       EACH_UNIT(TEST_UNIT)
-      good &= testbench::write(folder, facesieve_write);
+      good &= testbench::write(folder, call_writer);
     }
   });
   std::puts(failure.c_str());

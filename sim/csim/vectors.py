@@ -19,6 +19,7 @@ def write_vectors(build: Build, job: np.ndarray, banks: Sequence[np.ndarray], fo
     parsed = kernels.read_job(job)
     lane_bytes = Shape(build, parsed.codes.shape[1]).tile_bytes * len(parsed.live) // 4
     settings, units = kernels.streams(job, banks)
+    sums = np.array(kernels.checksums(job, banks)[1:], np.uint64)
     files: dict[str, np.ndarray] = {
         "job": job.view(np.uint32)[: 1 + int(job.view(np.uint32)[0])],
         "settings": settings,
@@ -26,6 +27,10 @@ def write_vectors(build: Build, job: np.ndarray, banks: Sequence[np.ndarray], fo
         "results": kernels.run(job, banks),
         **{f"bank{n}": bank[:lane_bytes] for n, bank in enumerate(banks)},
         **{f"keys{n}": beats for n, beats in enumerate(units)},
+        **{
+            f"lane_sums{n}": own
+            for n, own in enumerate(np.split(sums, np.cumsum(build.lanes[:-1], dtype=int)))
+        },
     }
     folder.mkdir(parents=True, exist_ok=True)
     for name, values in files.items():

@@ -50,4 +50,6 @@ def board_of(build: Build) -> Board:
 
 def stream_bits(port: str) -> int:
     """The TDATA width of a kernel's stream."""
-    return {"settings": 32, "job": 32, "keys": 512, "sorted": 64}[port.rstrip("012")]
+    return {"settings": 32, "job": 32, "keys": 512, "sorted": 64, "job_sum": 64, "lane_sums": 64}[
+        port.rstrip("012")
+    ]

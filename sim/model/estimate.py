@@ -4,11 +4,14 @@ It counts what Vivado should make of them, at these rates:
 
     an adder, a comparator or a multiplexer of up to 4 ways     1 LUT a bit
     a FIFO or a delay line of up to 32                          1 LUT a bit
+    an XOR of 16 inputs                                         3 LUTs
     a shifter                                                   1 LUT a bit for each two bits of distance
     32 bits of LUT RAM                                          20 LUTs (two RAM32M16 and a RAM32M)
 
 Logic is registered, so it takes as many flip-flops again. `make csynth` gives Vitis's own estimate.
 """
+
+import math
 
 from facesieve.engines.card.build import Build
 from sim.model.boards import Area
@@ -27,6 +30,10 @@ CONTROL_PORT = Area(lut=100, ff=100)  # for each 64-bit address, and again for s
 
 def logic(luts: float) -> Area:
     return Area(lut=luts, ff=luts)
+
+
+# Two sums, each with an adder for its carry, and the FIFO or register that they leave by.
+CHECKSUM = logic(4 * 32 + 64)
 
 
 def _int8_dots(queries: int) -> Area:
@@ -56,10 +63,12 @@ def lane(build: Build) -> dict[str, Area]:
     return {
         "AXI master": ADAPTER + CONTROL_PORT,
         "word FIFO": Area(bram=8) + logic(40),
+        "checksum": logic(3 * 32) + CHECKSUM + logic(64 / 3),  # with its share of the unit's multiplexer
         "query store": Area(lut=20 * build.queries * WORD / 32, ff=build.queries * WORD),
         "dot products": dots(build.queries),
         "terms": logic(2 * TERMS) + Area(ff=WORD),  # choose a row's, and delay them beside its dots
-        "row FIFOs": logic(3 * row),  # the pipeline's own, the one after it, and the key stage's register
+        "row FIFO": Area(bram=math.ceil(row / 72)) + logic(40),
+        "row buffers": logic(2 * row),  # the pipeline's own FIFO, and the key stage's register
         "key": _key(),
         "control": PROCESS * 2,
     }
@@ -75,7 +84,10 @@ def kernels(build: Build) -> dict[str, Area]:
     feed, *scans, write = (kernel.name for kernel in build.kernels)
     one_lane = sum(lane(build).values(), Area())
     areas = {name: ADAPTER + CONTROL_PORT * 2 + PROCESS * 3 + logic(400) for name in (feed, write)}
+    sum_port = logic(2 * 64)
+    areas[feed] += CHECKSUM + sum_port
+    areas[write] += sum_port * (1 + len(scans))
     for name, lanes in zip(scans, build.lanes, strict=True):
         factors, beat = logic(5 * (DOT + 12)), logic(2 * (64 + 32 * lanes))  # a FIFO and a register slice
-        areas[name] = one_lane * lanes + CONTROL_PORT + PROCESS * 2 + factors + beat + Area(dsp=2)
+        areas[name] = one_lane * lanes + CONTROL_PORT + PROCESS * 2 + factors + beat + sum_port + Area(dsp=2)
     return areas

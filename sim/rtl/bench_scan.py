@@ -42,9 +42,10 @@ async def keys_match_the_golden_model(dut: Any) -> None:
     control = axi.AxiLiteMaster(axi.AxiLiteBus.from_prefix(dut, "s_axi_control"), *timing)
     job = axi.AxiStreamSource(axi.AxiStreamBus.from_prefix(dut, "job"), *timing)
     keys = axi.AxiStreamSink(axi.AxiStreamBus.from_prefix(dut, "keys"), *timing)
+    sums = axi.AxiStreamSink(axi.AxiStreamBus.from_prefix(dut, "lane_sums"), *timing)
     registers = [int(offset, 16) for offset in os.environ["ADDRESS_REGISTERS"].split()]
     banks = [_bank(dut, lane) for lane in range(len(registers))]
-    for channel in (job, keys, *(bank.r_channel for bank in banks)):
+    for channel in (job, keys, sums, *(bank.r_channel for bank in banks)):
         channel.set_pause_generator(_pauses())
     await ClockCycles(dut.ap_clk, 8)
     dut.ap_rst_n.value = 1
@@ -60,6 +61,7 @@ async def keys_match_the_golden_model(dut: Any) -> None:
         await control.write_dword(0, START)
         job.send_nowait(vector("unit_job"))
         assert bytes((await keys.recv()).tdata) == vector(f"keys{os.environ['UNIT']}")
+        assert bytes((await sums.recv()).tdata) == vector(f"lane_sums{os.environ['UNIT']}")
         while not await control.read_dword(0) & DONE:
             pass
         await control.write_dword(0, CONTINUE)

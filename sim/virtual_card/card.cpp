@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <fstream>
 #include <sstream>
@@ -31,16 +32,27 @@ std::string section(const axlf* xclbin, axlf_section_kind kind) {
     return {reinterpret_cast<const char*>(xclbin) + header->m_sectionOffset, header->m_sectionSize};
 }
 
-Panel& map_panel(const std::string& path) {
-    int fd = open(path.c_str(), O_RDWR | O_CLOEXEC);
-    void* panel = mmap(nullptr, sizeof(Panel), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+// Part of a file, which grows to hold it. Null if that fails.
+void* map_file(const std::string& path, uint64_t offset, uint64_t size) {
+    int fd = open(path.c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0600);
+    void* bytes = posix_fallocate(fd, offset, size)
+                      ? MAP_FAILED
+                      : mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
     close(fd);
-    return *static_cast<Panel*>(panel);
+    return bytes == MAP_FAILED ? nullptr : bytes;
 }
 
 }  // namespace
 
-Card::Card(std::string folder) : panel(map_panel(folder + "/panel")), folder_(std::move(folder)) {
+// Erased rows need take no disk.
+Region::~Region() {
+    const uint64_t zeros = std::find_if(bytes, bytes + size, [](uint8_t byte) { return byte; }) - bytes;
+    madvise(bytes, zeros / PAGE * PAGE, MADV_REMOVE);
+    munmap(bytes, size);
+}
+
+Card::Card(std::string folder)
+    : panel(*static_cast<Panel*>(map_file(folder + "/panel", 0, sizeof(Panel)))), folder_(std::move(folder)) {
     std::thread(&Card::serve, this).detach();
 }
 
@@ -141,10 +153,10 @@ std::shared_ptr<Region> Card::allocate(unsigned index, uint64_t size) {
     if (address + size > bank.base + bank.size) return nullptr;
 
     Stopwatch watch{panel.memory_ns};
-    auto* bytes = static_cast<uint8_t*>(aligned_alloc(PAGE, size));
+    auto* bytes = static_cast<uint8_t*>(map_file(folder_ + "/hbm" + std::to_string(index), address - bank.base, size));
     if (!bytes) return nullptr;
     std::memset(bytes, POISON, size);
-    std::shared_ptr<Region> region(new Region{address, size, {bytes, free}});
+    std::shared_ptr<Region> region(new Region{address, size, bytes});
     bank.regions[address] = region;
     panel.allocations++;
     return region;
@@ -190,12 +202,12 @@ bool Card::run(const std::vector<std::shared_ptr<Region>>& regions) {
     const Fault fault = panel.fault;
     if (regions.empty() || fault == Fault::failed_run) return false;
     std::vector<const void*> lanes;
-    for (size_t n = 1; n + 1 < regions.size(); n++) lanes.push_back(regions[n]->bytes.get());
-    uint8_t* results = regions.back()->bytes.get();
+    for (size_t n = 1; n + 1 < regions.size(); n++) lanes.push_back(regions[n]->bytes);
+    uint8_t* results = regions.back()->bytes;
 
     if (fault == Fault::corrupt_rows)  // the first lane reads two bytes of each word as 127
-        for (uint64_t n = 8; n < regions[1]->size; n += 32) regions[1]->bytes.get()[n] = 0x7F;
-    const char* error = pass_(logic_, regions[0]->bytes.get(), lanes.data(), results);
+        for (uint64_t n = 8; n < regions[1]->size; n += 32) regions[1]->bytes[n] = 0x7F;
+    const char* error = pass_(logic_, regions[0]->bytes, lanes.data(), results);
     if (fault == Fault::corrupt_results) results[0] ^= 1;
     if (error) fprintf(stderr, "virtual card: %s\n", error);
     panel.passes++;

@@ -33,10 +33,12 @@ struct Stopwatch {
     ~Stopwatch() { total += std::chrono::nanoseconds(Clock::now() - start).count(); }
 };
 
-// Part of one HBM bank. Only a sync moves bytes between it and the host.
+// Part of one HBM bank. Only a sync moves bytes between it and the host. A bank is a file, so that what it
+// holds outlives a process, as on a card.
 struct Region {
     uint64_t address, size;
-    std::unique_ptr<uint8_t, decltype(&free)> bytes;
+    uint8_t* bytes;
+    ~Region();
 };
 
 // One start of one compute unit. The pointer keeps the host's packet mapped.

@@ -20,11 +20,11 @@ FIELDS = (
 
 
 class Panel:
-    """A virtual card's fault switch and counters, from any process on its machine."""
+    """A virtual card's fault switch, counters and HBM, from any process on its machine."""
 
     def __init__(self, card: int = 0, root: Path | None = None) -> None:
-        path = Path(root or os.environ[ROOT_VARIABLE], f"dev/dri/renderD{128 + card}/panel")
-        self._words = np.memmap(path, np.uint64)
+        self._folder = Path(root or os.environ[ROOT_VARIABLE], f"dev/dri/renderD{128 + card}")
+        self._words = np.memmap(self._folder / "panel", np.uint64)
 
     def inject(self, fault: str) -> None:
         """Set one of FAULTS. "none" also resets a card that has hung."""
@@ -32,6 +32,10 @@ class Panel:
 
     def counters(self) -> dict[str, int]:
         return dict(zip(FIELDS, self._words.tolist(), strict=True))
+
+    def hbm(self, bank: int) -> np.ndarray:
+        """A bank's bytes, to read or to damage, as far as any buffer has reached."""
+        return np.memmap(self._folder / f"hbm{bank}", np.uint8)
 
 
 def install(root: Path, xclbin: Path, cards: int = 1) -> dict[str, str]:

@@ -55,7 +55,7 @@ int Client::sync(uint32_t handle, bool from_device, uint64_t offset, uint64_t si
     if (!buffer.device || offset > buffer.size || size > buffer.size - offset) return EINVAL;
     if (card_.panel.fault == Fault::failed_dma) return EIO;
     Stopwatch watch{card_.panel.memory_ns};
-    uint8_t *host = buffer.host.get() + offset, *device = buffer.device->bytes.get() + offset;
+    uint8_t *host = buffer.host.get() + offset, *device = buffer.device->bytes + offset;
     std::memcpy(from_device ? host : device, from_device ? device : host, size);
     card_.panel.syncs[from_device]++;
     card_.panel.bytes[from_device] += size;

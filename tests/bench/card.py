@@ -11,6 +11,7 @@ from statistics import median
 import numpy as np
 
 from facesieve import CardEngine, CpuEngine, Features
+from facesieve.engines.card.checksum import checksum, job_moments
 from facesieve.sieve import FOUNDERS, Rows, Segment, choose_centre
 from facesieve.standard import Space
 from sim.csim.simulator import GoldenDevice, SimulatedDevice, build_named
@@ -35,12 +36,14 @@ class Replaying(GoldenDevice):
         return buffer
 
     def execute(self, job, banks, results):
-        words, question = results.view(np.uint64), job[8 : 4 + 4 * int(job.view(np.uint32)[0])].tobytes()
+        parts = job.view(np.uint32)[: 1 + int(job.view(np.uint32)[0])]
+        words, question = results.view(np.uint64), parts[2:].tobytes()
         if question not in self.answers:
             super().execute(job, banks, results)
             self.answers[question] = words.copy()
         words[:] = self.answers[question]
-        words[-4] = job.view(np.uint32)[1]
+        words[self.build.entries] = parts[1]
+        words[self.build.entries + 2] = checksum(job_moments(job, 0, 4 * len(parts)), len(parts))
         words[-1] = words[:-1].sum()
 
 

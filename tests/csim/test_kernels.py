@@ -36,8 +36,8 @@ def test_keys_and_results_match_the_golden_model(name):
 
             results = aligned(8 * device.build.result_words).view(np.uint64)
             device.execute(job, banks, results)
-            stream = np.append(golden.run(job, banks)[:-3], results[-3])  # the golden model has no clock
-            np.testing.assert_array_equal(results, golden.seal(stream))
+            clocks = int(results[device.build.entries + 1])  # the golden model has no clock
+            np.testing.assert_array_equal(results, golden.run(job, banks, clocks))
 
 
 @pytest.mark.parametrize("name", ["small", "u280-fp16"])
@@ -105,5 +105,5 @@ def test_a_deadlocked_pass_is_reported_and_the_next_one_runs():
             device.execute(job, banks, results)
         job.view(np.uint32)[0] += 1
         device.execute(job, banks, results)
-        expected = Kernels(device.build.to_json()).run(job, banks)
-        np.testing.assert_array_equal(results.view(np.uint64)[:-3], expected[:-3])
+        expected, entries = Kernels(device.build.to_json()).run(job, banks), device.build.entries
+        np.testing.assert_array_equal(results.view(np.uint64)[:entries], expected[:entries])

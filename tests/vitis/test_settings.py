@@ -24,6 +24,9 @@ def test_link_settings_of_the_small_build(tmp_path):
         "stream_connect=facesieve_scan0_1.keys:facesieve_sort_1.keys0:32",
         "stream_connect=facesieve_scan1_1.keys:facesieve_sort_1.keys1:32",
         "stream_connect=facesieve_sort_1.sorted:facesieve_write_1.sorted:32",
+        "stream_connect=facesieve_feed_1.job_sum:facesieve_write_1.job_sum:32",
+        "stream_connect=facesieve_scan0_1.lane_sums:facesieve_write_1.lane_sums0:32",
+        "stream_connect=facesieve_scan1_1.lane_sums:facesieve_write_1.lane_sums1:32",
     ]
 
 

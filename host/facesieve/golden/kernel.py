@@ -50,6 +50,19 @@ def keys(terms: NDArray[np.uint32], dot: NDArray[np.int64], factors: NDArray[np.
     return np.where(infinite, KEY_MAX, np.clip(total, KEY_MIN, KEY_MAX)).astype(np.int32)
 
 
+def checksum(parts: NDArray[np.uint32]) -> int:
+    """Fletcher's two sums, each from 1 to 2**32 - 1. Both start at 1."""
+    modulus = 2**32 - 1
+    sums = np.cumsum(np.append(np.uint32(1), parts), dtype=np.uint64) % np.uint64(modulus)
+    return (int(sums.sum()) % modulus or modulus) << 32 | (int(sums[-1]) or modulus)
+
+
+def fold(memory: NDArray[np.uint8]) -> NDArray[np.uint32]:
+    """Each word as one part: the XOR of its sixteen, with part i rotated left by i."""
+    parts, turns = memory.view(np.uint32).reshape(-1, 16), np.arange(16, dtype=np.uint32)
+    return np.bitwise_xor.reduce(parts << turns | parts >> (32 - turns) % 32, axis=1)
+
+
 class Kernels:
     """The kernels of the build that `description` gives, as its xclbin would."""
 
@@ -115,12 +128,16 @@ class Kernels:
             first += count
         return np.append(np.uint32(job.sequence), job.settings), units
 
-    def seal(self, stream: NDArray[np.uint64]) -> NDArray[np.uint64]:
-        """What the writer stores for the sorter's stream."""
-        words = [*stream.tolist(), self.fingerprint]
-        return np.array([*words, sum(words) % 2**64], np.uint64)
+    def checksums(self, memory: NDArray[np.uint8], banks: Sequence[NDArray[np.uint8]]) -> list[int]:
+        """Of all that a pass reads: the job, and then each lane."""
+        parts = memory.view(np.uint32)
+        length, lane_words = parts[[0, 4]].tolist()
+        return [checksum(parts[: 1 + length]), *(checksum(fold(bank[: 64 * lane_words])) for bank in banks)]
 
-    def run(self, memory: NDArray[np.uint8], banks: Sequence[NDArray[np.uint8]]) -> NDArray[np.uint64]:
-        """The results of a whole pass, with the sorter's clock counts as zero."""
+    def run(
+        self, memory: NDArray[np.uint8], banks: Sequence[NDArray[np.uint8]], clocks: int = 0
+    ) -> NDArray[np.uint64]:
+        """The results of a whole pass. `clocks` stands for the sorter's clock counts."""
         stream = sorter.run(*self.streams(memory, banks), self.depth)
-        return self.seal(np.append(stream, np.uint64(0)))
+        words = [*stream.tolist(), clocks, *self.checksums(memory, banks), self.fingerprint]
+        return np.array([*words, sum(words) % 2**64], np.uint64)

@@ -83,9 +83,9 @@ def change(panel, action):
     return {name: count - before[name] for name, count in panel.counters().items()}
 
 
-def python(code, **options):
+def python(code, xclbin=XCLBIN, **options):
     """Start another process on this machine, with `engine` on the first card."""
-    opened = f"import facesieve as fs; engine = fs.CardEngine({XCLBIN!r}, [0], {DRIVER!r})\n"
+    opened = f"import facesieve as fs; engine = fs.CardEngine({str(xclbin)!r}, [0], {DRIVER!r})\n"
     return subprocess.Popen([sys.executable, "-c", opened + code], text=True, **options)
 
 
@@ -210,7 +210,7 @@ FAULTS = {
     "hang": "did not finish a pass within 0.3 s.*reset",
     "failed_run": "a kernel failed.*reset",
     "corrupt_results": "card fault.*reset",
-    "corrupt_rows": "card fault.*out of its bound.*reset",
+    "corrupt_rows": r"card fault.*damaged data in HBM\[0\]\..*reset",
     "full_bank": "has no room.*add a card",
     "failed_dma": "a transfer failed.*reset",
 }
@@ -239,6 +239,83 @@ def test_auto_answers_a_fault_on_the_cpu(fault, panel):
     assert [text[:29] for text in said[:-1]] == ["the gallery may remain in HBM"] * (fault == "failed_dma")
     assert first.engine == second.engine == "cpu"
     assert first.fallback == second.fallback
+
+
+def lose_a_lane(panel, _):
+    panel.hbm(1)[: 1 << 16] = 0
+
+
+def lose_the_best_row(panel, _):
+    panel.hbm(1)[64:192] = 0
+
+
+def restore_an_old_lane(panel, old):
+    panel.hbm(1)[: len(old)] = old
+
+
+def lose_every_lane(panel, _):
+    for bank in range(3):
+        panel.hbm(bank)[: 1 << 16] = 0
+
+
+@pytest.mark.parametrize("damage", [lose_a_lane, lose_the_best_row, restore_an_old_lane, lose_every_lane])
+def test_damage_that_would_hide_the_best_row_is_a_fault(damage, engine, panel):
+    twins = Twins(engine, 1000)
+    twins.check()
+    old = panel.hbm(1)[: 1 << 16].copy()
+    twins.add(twins.queries[:1])  # row 1000, which like row 1 is in lane 1
+    queries = np.vstack([twins.queries[0], features(1000, seed=2)[1]])
+    twins.check(queries, k=1)
+    damage(panel, old)
+    banks = r"HBM\[0\], HBM\[1\], HBM\[2\]" if damage is lose_every_lane else r"HBM\[1\]"
+    with pytest.raises(fs.EngineError, match=rf"damaged data in {banks}\."):
+        twins.check(queries, k=1)
+    twins.check(queries, k=1)
+
+
+@pytest.fixture
+def small_banks(tmp_path):
+    """A bitstream whose banks are quick to erase. It cannot run a pass."""
+    build, path = replace(Bitstream.read(XCLBIN).build, bank_mib=1), tmp_path / "small.xclbin"
+    path.write_bytes(package(sections(build, (BUILT / "small/libcard.so").read_bytes()), shell(build)))
+    return path
+
+
+LOAD = """
+import atexit, os, numpy as np
+from facesieve.sieve import Rows
+from facesieve.standard import Space
+engine.load(Rows.of(Space(128, "int8"), fs.Features(np.full((99, 128), 127, np.int8))))
+if not os.fork():
+    atexit._run_exitfuncs()  # a child that leaves must not dismiss the guard
+    os._exit(0)
+os.wait()
+print(flush=True)
+input()
+"""
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM, None])
+def test_a_process_leaves_no_rows_however_it_ends(ending, small_banks, panel):
+    def has_rows():
+        return [b"\x7f" * 128 in panel.hbm(bank)[: 1 << 20].tobytes() for bank in range(3)]
+
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with python(LOAD, small_banks, start_new_session=True, **pipes) as program:
+        program.stdout.readline()
+        assert has_rows() == [True] * 3
+        if ending:
+            os.killpg(program.pid, ending)
+        # The guard shares the standard error, so this waits for it too.
+        allocations = change(panel, lambda: program.communicate("\n", timeout=60))["allocations"]
+    assert has_rows() == [False] * 3
+    assert allocations == (5 if ending else 0)
+
+
+def test_a_card_that_cannot_be_erased_is_reported(small_banks, panel):
+    panel.inject("failed_dma")
+    said = python("import os; os._exit(0)", small_banks, stderr=subprocess.PIPE).communicate()[1]
+    assert "card 0 is not erased, so features may remain in its HBM: card 0: a transfer failed" in said
 
 
 def test_a_hung_card_is_refused_here_and_in_other_processes(panel):

@@ -35,11 +35,11 @@ def test_a_build_that_cannot_work_is_refused(change):
 
 
 def test_another_layout_version_is_refused_whatever_its_fields():
-    with pytest.raises(EngineError, match=r"layout version 2 .* rebuild"):
-        Build.from_json(json.dumps({"layout": 2, "engines": 4}))
+    with pytest.raises(EngineError, match=r"layout version 1 .* rebuild"):
+        Build.from_json(json.dumps({"layout": 1, "engines": 4}))
 
 
-@pytest.mark.parametrize("text", ["", "[]", "{}", '{"layout": 1}', b"\xff"])
+@pytest.mark.parametrize("text", ["", "[]", "{}", '{"layout": 2}', b"\xff"])
 def test_a_foreign_description_is_refused(text):
     with pytest.raises(EngineError, match="does not describe a facesieve build"):
         Build.from_json(text)

@@ -8,6 +8,7 @@ import pytest
 from facesieve import EngineError, Features
 from facesieve.engines.card.card import CardFault
 from facesieve.engines.card.layout import Shape
+from facesieve.golden.kernel import Kernels
 from sim.csim.simulator import GoldenDevice, MemoryRun
 from tests.engines.card.helpers import golden_engine, rows_of, same_as_cpu
 
@@ -29,7 +30,7 @@ def swap_rows(words):
     [
         (lambda words: set_row(words, 3, 9), False, "checksum"),
         (lambda words: words.fill(0), False, "marked 0x0 for job"),
-        (lambda words: words.put(-4, int(words[-4]) | 1 << 32), True, "marked 0x1"),
+        (lambda words: words.put(32, int(words[32]) | 1 << 32), True, "marked 0x1"),
         (lambda words: words.put(-2, 1), True, "not built as small"),
         (lambda words: words.put([2, 3], words[[3, 2]]), True, "out of order"),
         (lambda words: words.put(3, words[2]), True, "out of order"),
@@ -57,34 +58,45 @@ def test_damaged_results_are_a_fault(damage, resealed, message):
         same_as_cpu(engine, rows_of(VALUES), VALUES[:8], mask=MASK)
 
 
-def test_damaged_hbm_is_a_fault_and_is_loaded_again():
-    rows = rows_of(VALUES)
-    with golden_engine() as engine:
-        engine.load(rows)
-        Shape(engine.build, 128).lane(engine.devices[0].buffers[0].device)[1][0, 0, :32] = 0
-        with pytest.raises(CardFault, match="row 0 that is out of its bound"):
-            same_as_cpu(engine, rows, VALUES[:1])
-        same_as_cpu(engine, rows, VALUES[:1])
+def miswired(fault):
+    """A card that reads HBM correctly, and then computes on a copy that `fault(job, banks)` has changed."""
+
+    class Miswired(GoldenDevice):
+        def execute(self, job, banks, results):
+            words, sums = results.view(np.uint64), Kernels(self.build.to_json()).checksums(job, banks)
+            job, banks = job.copy(), [bank.copy() for bank in banks]
+            fault(job, [Shape(self.build, 128).lane(bank) for bank in banks])
+            super().execute(job, banks, results)
+            words[-2 - len(sums) : -2] = sums
+            words[-1] = words[:-1].sum()
+
+    return Miswired
+
+
+def test_a_key_that_is_too_low_is_a_fault():
+    def fault(_, lanes):
+        lanes[0][1][0, 0, :32] = 0
+
+    with golden_engine(device=miswired(fault)) as engine, pytest.raises(CardFault, match="row 0 that is out"):
+        same_as_cpu(engine, rows_of(VALUES), VALUES[:1])
 
 
 @pytest.mark.parametrize("values", ["int8", "float16"])
 def test_a_key_that_is_too_high_is_a_fault(values):
-    rows = rows_of(VALUES)
-    with golden_engine(values=values) as engine:
-        engine.load(rows)
-        for part in Shape(engine.build, 128).lane(engine.devices[0].buffers[0].device):
+    def fault(_, lanes):
+        for part in lanes[0]:
             part[0, 1] = part[0, 0]  # row 3 now reads as row 0
-        with pytest.raises(CardFault, match="row 3 that is out of its bound"):
-            same_as_cpu(engine, rows, VALUES[:1])
+
+    engine = golden_engine(device=miswired(fault), values=values)
+    with engine, pytest.raises(CardFault, match="row 3 that is out of its bound"):
+        same_as_cpu(engine, rows_of(VALUES), VALUES[:1])
 
 
 def test_a_card_that_ignores_the_cursor_cannot_loop_for_ever():
-    class Forgetful(GoldenDevice):
-        def execute(self, job, banks, results):
-            job.view(np.int32)[9:11] = 2**31 - 1, 0
-            super().execute(job, banks, results)
+    def forget(job, _):
+        job.view(np.int32)[9:11] = 2**31 - 1, 0
 
-    with golden_engine(device=Forgetful) as engine, pytest.raises(CardFault, match="out of order"):
+    with golden_engine(device=miswired(forget)) as engine, pytest.raises(CardFault, match="out of order"):
         same_as_cpu(engine, rows_of(VALUES), VALUES[:1], 50)
 
 

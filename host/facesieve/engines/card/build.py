@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from facesieve.errors import EngineError
 
-LAYOUT = 1  # goes up whenever the rows, the job or the results change their format
+LAYOUT = 2  # goes up whenever the rows, the job or the results change their format
 WORD_BYTES = 64  # what a lane reads in one clock
 TILE_ROWS = 4  # rows whose terms share a word
 TERM_BYTES = WORD_BYTES // TILE_ROWS
@@ -138,12 +138,13 @@ class Build:
         scans = []
         for unit in units:
             ports = tuple(Port(f"bank{n}", sum(self.lanes[:unit]) + n) for n in range(self.lanes[unit]))
-            scans.append(Kernel(f"facesieve_scan{unit}", ports, ("job", "keys"), slr=unit))
-        outputs = ("settings", *(f"job{unit}" for unit in units))
+            scans.append(Kernel(f"facesieve_scan{unit}", ports, ("job", "keys", "lane_sums"), slr=unit))
+        outputs = ("settings", "job_sum", *(f"job{unit}" for unit in units))
+        inputs = ("sorted", "job_sum", *(f"lane_sums{unit}" for unit in units))
         return (
             Kernel("facesieve_feed", (Port("job", self.job_bank),), outputs, self.hub_slr),
             *scans,
-            Kernel("facesieve_write", (Port("results", self.result_bank),), ("sorted",), self.hub_slr),
+            Kernel("facesieve_write", (Port("results", self.result_bank),), inputs, self.hub_slr),
         )
 
     @property
@@ -154,6 +155,8 @@ class Build:
             *(Link(feed, f"job{unit}", scan, "job") for unit, scan in enumerate(scans)),
             *(Link(scan, "keys", SORTER, f"keys{unit}") for unit, scan in enumerate(scans)),
             Link(SORTER, "sorted", write, "sorted"),
+            Link(feed, "job_sum", write, "job_sum"),
+            *(Link(scan, "lane_sums", write, f"lane_sums{unit}") for unit, scan in enumerate(scans)),
         )
 
     @property
@@ -166,9 +169,13 @@ class Build:
         }
 
     @property
+    def entries(self) -> int:
+        return self.queries * self.depth
+
+    @property
     def result_words(self) -> int:
-        """64-bit words in a pass's results: the entries, then status, clocks, fingerprint and checksum."""
-        return self.queries * self.depth + 4
+        """64-bit words: entries, status, clocks, the job's and each lane's checksum, fingerprint, seal."""
+        return self.entries + 2 + 1 + self.lane_count + 2
 
     @property
     def value_bytes(self) -> int:

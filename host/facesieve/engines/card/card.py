@@ -6,11 +6,14 @@ import threading
 import time
 from collections import deque
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from facesieve.engines.card.checksum import checksum, job_moments
 from facesieve.engines.card.device import RESET
+from facesieve.engines.card.lane import Lane
 from facesieve.engines.card.layout import Job, Results, Shape
 from facesieve.engines.card.protocol import Buffer, Device, Run
 from facesieve.errors import EngineError
@@ -37,7 +40,15 @@ class _Slot:
     results: Buffer
     run: Run
     mask: np.ndarray | None = None  # the one that `job` holds on the card
+    mask_moments: np.ndarray = field(init=False)
     has_queries: bool = False
+
+
+class _Pass(NamedTuple):
+    slot: _Slot
+    job: Job
+    sequence: int
+    checksums: list[int]
 
 
 class Card:
@@ -45,10 +56,10 @@ class Card:
 
     def __init__(self, device: Device, timeout: float | None) -> None:
         self.device = device
-        self.banks: list[Buffer] = []
+        self.lanes: list[Lane] = []
         self._timeout = device.timeout if timeout is None else timeout
         self._slots: list[_Slot] = []
-        self._flying: deque[tuple[_Slot, Job, int]] = deque()
+        self._flying: deque[_Pass] = deque()
         self._sequence = secrets.randbits(32)  # so that no other engine's results can pass for ours
         self._stuck: str | None = None
 
@@ -73,7 +84,7 @@ class Card:
                 results = buffer(build.result_bank, 8 * build.result_words)
                 slots.append(_Slot(job, results, self.device.bind(job, banks, results)))
             undo.pop_all()
-        self._shape, self.banks, self._slots = shape, banks, slots
+        self._shape, self.lanes, self._slots = shape, [Lane(bank, shape) for bank in banks], slots
 
     def erase_queries(self) -> None:
         """Zero the last jobs' codes. Their headers stay, since an abandoned pass may yet read them."""
@@ -85,31 +96,42 @@ class Card:
 
     def free(self) -> None:
         """No pass may be in flight."""
-        banks, slots, self.banks, self._slots = self.banks, self._slots, [], []
+        banks, slots = [lane.buffer for lane in self.lanes], self._slots
+        self.lanes, self._slots = [], []
         for buffer in (*banks, *(slot.job for slot in slots), *(slot.results for slot in slots)):
             buffer.free()
 
     def start(self, job: Job) -> None:
         """Queue a pass. There must be a free slot."""
-        slot = self._slots[bool(self._flying) and self._flying[0][0] is self._slots[0]]
+        slot = self._slots[bool(self._flying) and self._flying[0].slot is self._slots[0]]
         self._sequence = (self._sequence + 1) % 2**32
-        slot.has_queries = True
-        job.write(self._shape, self._sequence, slot.job.host)
-        end = self._shape.mask_start
-        if job.mask is not None and job.mask is not slot.mask:
-            end = job.write_mask(self._shape, slot.job.host)
-        slot.job.to_device(0, end)
-        slot.mask = job.mask
-        self._flying.append((slot, job, self._sequence))
+        tiles = self._shape.tiles(job.rows)
+        checksums = [self._send(job, slot), *(lane.checksum(tiles) for lane in self.lanes)]
+        self._flying.append(_Pass(slot, job, self._sequence, checksums))
         with _STARTING:
             slot.run.start()
 
+    def _send(self, job: Job, slot: _Slot) -> int:
+        """Put a job in a slot, and return its checksum."""
+        memory, end = slot.job.host, self._shape.mask_start
+        slot.has_queries = True
+        parts = job.write(self._shape, self._sequence, memory)
+        moments = job_moments(memory, 0, end)
+        if job.mask is not None:
+            if job.mask is not slot.mask:
+                end = job.write_mask(self._shape, memory)
+                slot.mask_moments = job_moments(memory, self._shape.mask_start, end)
+            moments = np.hstack([moments, slot.mask_moments])
+        slot.job.to_device(0, end)
+        slot.mask = job.mask
+        return checksum(moments, parts)
+
     def finish(self) -> Results:
         """Wait for the oldest pass."""
-        slot, job, sequence = self._land(self._timeout)
+        slot, job, sequence, checksums = self._land(self._timeout)
         slot.results.from_device(0, 8 * self.device.build.result_words)
         try:
-            return Results.read(self.device.build, job, sequence, slot.results.host)
+            return Results.read(self.device.build, job, sequence, checksums, slot.results.host)
         except ValueError as error:
             raise CardFault(self.device, str(error)) from None
 
@@ -118,10 +140,10 @@ class Card:
         while self._flying:
             self._land(min(patience, self._timeout))
 
-    def _land(self, timeout: float) -> tuple[_Slot, Job, int]:
+    def _land(self, timeout: float) -> _Pass:
         if self._stuck:
             raise EngineError(self._stuck)
-        run, began = self._flying[0][0].run, time.monotonic()
+        run, began = self._flying[0].slot.run, time.monotonic()
         while not run.done():
             waited = time.monotonic() - began
             if waited > timeout:

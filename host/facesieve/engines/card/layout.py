@@ -61,8 +61,8 @@ class Job(NamedTuple):
     factors: np.ndarray  # with codes, as `numbers.Queries` has them
     codes: np.ndarray
 
-    def write(self, shape: Shape, sequence: int, memory: np.ndarray) -> None:
-        """Fill in all but the mask."""
+    def write(self, shape: Shape, sequence: int, memory: np.ndarray) -> int:
+        """Fill in all but the mask. Returns how many parts the whole job has."""
         tiles, masked, count = shape.tiles(self.rows), self.mask is not None, len(self.codes)
         parts = memory[: shape.mask_start].view(np.uint32)
         parts[:] = 0
@@ -83,6 +83,7 @@ class Job(NamedTuple):
         # A lane takes the first word of every query, then the second, and so on.
         words = memory[4 * at : shape.mask_start].reshape(-1, shape.build.queries, WORD_BYTES)
         words[:, :count] = self.codes.view(np.uint8).reshape(count, -1, WORD_BYTES).swapaxes(0, 1)
+        return 1 + int(parts[0])
 
     def write_mask(self, shape: Shape, memory: np.ndarray) -> int:
         """Fill in the mask, and return where the job ends."""
@@ -101,16 +102,25 @@ class Results(NamedTuple):
     counts: np.ndarray
 
     @classmethod
-    def read(cls, build: Build, job: Job, sequence: int, memory: np.ndarray) -> "Results":
-        """Copy the results of `job` out of `memory`. Raises ValueError unless they could be right."""
+    def read(
+        cls, build: Build, job: Job, sequence: int, checksums: list[int], memory: np.ndarray
+    ) -> "Results":
+        """Copy the results of `job` out of `memory`. Raises ValueError unless they could be right.
+
+        `checksums` are those of what the host stored: the job's, and then each lane's.
+        """
         words = memory[: 8 * build.result_words].view(np.uint64)
-        status, _, fingerprint, checksum = words[-4:].tolist()
-        if checksum != int(words[:-1].sum()):
+        status, _, *found, fingerprint, seal = words[build.entries :].tolist()
+        if seal != int(words[:-1].sum()):
             raise ValueError("results that fail their checksum")
         if status != sequence:
             raise ValueError(f"results marked {status:#x} for job {sequence:#x}")
         if fingerprint != build.fingerprint:
             raise ValueError(f"results from logic that was not built as {build.name}")
+        if found != checksums:
+            banks = [build.job_bank, *range(build.lane_count)]
+            damaged = [f"HBM[{n}]" for n, a, b in zip(banks, found, checksums, strict=True) if a != b]
+            raise ValueError(f"a checksum that shows damaged data in {', '.join(damaged)}")
 
         shape = len(job.codes), build.depth
         keys, rows, counts = (

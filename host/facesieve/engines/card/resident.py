@@ -11,9 +11,9 @@ import numpy as np
 
 from facesieve.engines.card.build import TILE_ROWS
 from facesieve.engines.card.card import Card
+from facesieve.engines.card.lane import Lane
 from facesieve.engines.card.layout import Shape
 from facesieve.engines.card.numbers import pack_terms
-from facesieve.engines.card.protocol import Buffer
 from facesieve.sieve import Rows, Segment
 from facesieve.sieve.terms import RADIUS, bound_halves
 
@@ -120,9 +120,9 @@ class Resident:
         self._held = _leading(rows, count)
         self._erase_from(count)
 
-    def _lanes(self) -> list[Buffer]:
+    def _lanes(self) -> list[Lane]:
         """Every card's lanes, in the order in which rows are dealt to them."""
-        return [bank for banks in zip(*(card.banks for card in self._cards), strict=True) for bank in banks]
+        return [lane for each in zip(*(card.lanes for card in self._cards), strict=True) for lane in each]
 
     def _pieces(self, rows: Rows, start: int, stop: int) -> Iterator[tuple[int, Segment, int, int]]:
         """(row number, segment, start, end), in pieces that cover the rows from `start` to `stop`."""
@@ -143,7 +143,7 @@ class Resident:
             position, lane = divmod(first + i, len(lanes))
             mine = slice(i, None, len(lanes))
             places = np.divmod(np.arange(position, position + len(values[mine])), TILE_ROWS)
-            lane_terms, lane_values = self._shape.lane(lanes[lane].host)
+            lane_terms, lane_values = lanes[lane].views()
             lane_terms[places], lane_values[places] = terms[mine], values[mine]
 
     def _send(self, start: int, stop: int) -> None:
@@ -151,11 +151,11 @@ class Resident:
         lanes = self._lanes()
         # A new tile goes to every lane, rows or not: all lanes read it, and unwritten HBM fails its ECC.
         opened, end = (-(-row // (TILE_ROWS * len(lanes))) for row in (start, stop))
-        for lane, buffer in enumerate(lanes):
-            row = start + (lane - start) % len(lanes)  # the lane's first new one
+        for number, lane in enumerate(lanes):
+            row = start + (number - start) % len(lanes)  # the lane's first new one
             first = min(opened, row // (TILE_ROWS * len(lanes))) if row < stop else opened
             if first < end:
-                buffer.to_device(first * self._shape.tile_bytes, end * self._shape.tile_bytes)
+                lane.send(first, end)
 
     def _erase_from(self, start: int) -> None:
         self._erase(np.arange(start, self._extent))
@@ -172,13 +172,12 @@ class Resident:
             for lane in np.unique(owners):
                 erasures.callback(self._erase_in, lanes[lane], positions[owners == lane])
 
-    def _erase_in(self, lane: Buffer, positions: np.ndarray) -> None:
-        places, size = np.divmod(positions, TILE_ROWS), self._shape.tile_bytes
-        for part in self._shape.lane(lane.host):
-            part[places] = 0
-        starts = places[0] * size
-        for run in np.split(starts, np.flatnonzero(np.diff(starts) > _GAP_BYTES) + 1):
-            lane.to_device(int(run[0]), int(run[-1]) + size)
+    def _erase_in(self, lane: Lane, positions: np.ndarray) -> None:
+        tiles, places = np.divmod(positions, TILE_ROWS)
+        for part in lane.views():
+            part[tiles, places] = 0
+        for run in np.split(tiles, np.flatnonzero(np.diff(tiles) * self._shape.tile_bytes > _GAP_BYTES) + 1):
+            lane.send(int(run[0]), int(run[-1]) + 1)
 
 
 def _leading(rows: Rows, count: int) -> list[tuple[int, int]]:

@@ -1,0 +1,34 @@
+"""One lane's buffer, and the checksum of what was sent to it."""
+
+import numpy as np
+
+from facesieve.engines.card.build import WORD_BYTES
+from facesieve.engines.card.checksum import checksum, tile_moments
+from facesieve.engines.card.layout import Shape
+from facesieve.engines.card.protocol import Buffer
+
+
+class Lane:
+    def __init__(self, buffer: Buffer, shape: Shape) -> None:
+        self.buffer, self._shape = buffer, shape
+        self._moments = np.zeros((2, len(buffer.host) // shape.tile_bytes), np.uint32)
+        self._known: dict[int, int] = {}  # the last checksum asked for, by its count of tiles
+
+    def views(self) -> tuple[np.ndarray, np.ndarray]:
+        """The host's copy, as `Shape.lane` gives it."""
+        return self._shape.lane(self.buffer.host)
+
+    def send(self, first: int, end: int) -> None:
+        """Copy a range of tiles to the card."""
+        size = self._shape.tile_bytes
+        self._known = {}
+        tiles = self.buffer.host[first * size : end * size].reshape(-1, size)
+        self._moments[:, first:end] = tile_moments(tiles, first)
+        self.buffer.to_device(first * size, end * size)
+
+    def checksum(self, tiles: int) -> int:
+        """What a pass over the first `tiles` must return."""
+        if tiles not in self._known:
+            words = tiles * self._shape.tile_bytes // WORD_BYTES
+            self._known = {tiles: checksum(self._moments[:, :tiles], words)}
+        return self._known[tiles]
