@@ -1,8 +1,8 @@
 """The engine's `Device` on a loaded card: clear errors, whole passes, and safety after a hang."""
 
-import _signal as signal  # without the enums of `signal`, which cost 20 µs a pass
 import ctypes
 import os
+import signal
 import threading
 import weakref
 from collections.abc import Iterator, Sequence

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 from typing import Any
 from unittest.mock import patch
 
-from facesieve.errors import EngineError
+from facesieve.errors import EngineError, needs_extra
 
 _LOOPBACK_ONLY = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # at 0, on any system, Ray binds to loopback alone
 _lock = threading.Lock()
@@ -26,12 +26,8 @@ def connect(address: str | None) -> Any:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         if address is None and not _joined:
             os.environ.setdefault(_LOOPBACK_ONLY, "0")
-        try:
+        with needs_extra("cluster", EngineError):
             import ray
-        except ImportError:
-            raise EngineError(
-                "Ray is missing: pip install '.[cluster]' in facesieve's source folder"
-            ) from None
         if not ray.is_initialized():
             _start(ray, address)
             _joined[:] = [address]
