@@ -10,13 +10,13 @@ from facesieve.engines.card.build import WORD_BYTES
 from facesieve.native.jit import kernel
 
 _MODULUS = 2**32 - 1
-_WORD_PARTS = WORD_BYTES // 4
+_WORD_PAIRS = WORD_BYTES // 8  # of parts
 
 
 def tile_moments(tiles: np.ndarray, first: int) -> np.ndarray:
     """uint32 (2, tiles), for a lane's bytes (tiles, bytes a tile) from its tile number `first` on."""
     folded = np.empty((len(tiles), tiles.shape[1] // WORD_BYTES), np.uint32)
-    _fold(tiles.view(np.uint32).ravel(), folded.ravel())
+    _fold(tiles.view(np.int64).reshape(-1, _WORD_PAIRS), folded.ravel())
     return _moments(folded, first * folded.shape[1])
 
 
@@ -39,12 +39,13 @@ def _moments(blocks: np.ndarray, first: int) -> np.ndarray:
 
 
 @kernel
-def _fold(parts: np.ndarray, folded: np.ndarray) -> None:
+def _fold(pairs: np.ndarray, folded: np.ndarray) -> None:
     for word in range(len(folded)):
         wide = 0
-        for i in range(_WORD_PARTS):
-            wide ^= np.int64(parts[np.uint64(word * _WORD_PARTS + i)]) << i
-        folded[word] = wide ^ wide >> 32
+        for i in range(_WORD_PAIRS):
+            pair = pairs[word, i]
+            wide ^= (pair & _MODULUS ^ (pair >> 32 & _MODULUS) << 1) << 2 * i
+        folded[word] = wide ^ wide >> 32  # which turns the shifts into rotations
 
 
 @kernel

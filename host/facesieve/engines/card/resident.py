@@ -6,6 +6,7 @@ So every channel holds the same number of rows, give or take one, and new rows o
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from facesieve.engines.card.card import Card
 from facesieve.engines.card.lane import Lane
 from facesieve.engines.card.layout import Shape
 from facesieve.engines.card.numbers import pack_terms
+from facesieve.native.threads import cores, share
 from facesieve.sieve import Rows, Segment
 from facesieve.sieve.terms import RADIUS, bound_halves
 
@@ -51,13 +53,13 @@ class Resident:
         self._truncate(rows, valid)
 
         self._extent = stop
-        for first, segment, start, end in self._pieces(rows, valid, stop):
-            values, terms = self._encode(segment, start, end)
-            self._deal(first, values.view(np.uint8), pack_terms(terms).view(np.uint8))
-            sizes = np.abs(terms[: len(self.peaks)])
-            self.peaks = np.maximum(self.peaks, sizes.max(axis=1, where=sizes < np.inf, initial=0))
-            radii = np.concatenate([self._radii, terms[RADIUS][terms[RADIUS] > 0]])
-            self._radii = np.sort(radii)[: self._build.depth]
+        # Most of the time goes on the first touch of each page of the buffers, which threads can overlap.
+        pieces = list(self._pieces(rows, valid, stop))
+        waiting = iter(pieces)
+        stored = share(lambda: [self._store(*piece) for piece in waiting], min(cores(), len(pieces)))
+        peaks, radii = zip(*chain.from_iterable(stored), strict=True)
+        self.peaks = np.max([self.peaks, *peaks], axis=0)
+        self._radii = np.sort(np.concatenate([self._radii, *radii]))[: self._build.depth]
         self._send(valid, stop)
         self._held = _leading(rows, stop)
 
@@ -132,10 +134,15 @@ class Resident:
             for at in range(max(0, start - first), end, step):
                 yield first + at, segment, at, min(at + step, end)
 
-    def _encode(self, segment: Segment, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:
+    def _store(self, first: int, segment: Segment, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:
+        """Put a piece in the host's copy of the lanes. Returns its peaks and its smallest radii."""
         if self._build.values == "int8":
-            return segment.codes(start, end), segment.terms(start, end)
-        return bound_halves(segment.space, segment.centre, segment.read(np.arange(start, end)))
+            values, terms = segment.codes(start, end), segment.terms(start, end)
+        else:
+            values, terms = bound_halves(segment.space, segment.centre, segment.read(np.arange(start, end)))
+        self._deal(first, values.view(np.uint8), pack_terms(terms).view(np.uint8))
+        sizes, radii = np.abs(terms[: len(self.peaks)]), np.sort(terms[RADIUS][terms[RADIUS] > 0])
+        return sizes.max(axis=1, where=sizes < np.inf, initial=0), radii[: self._build.depth].copy()
 
     def _deal(self, first: int, values: np.ndarray, terms: np.ndarray) -> None:
         lanes = self._lanes()
