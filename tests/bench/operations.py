@@ -97,6 +97,10 @@ class Scene:
         faiss.write_index(index, str(file := self.new("")))
         sync(file)
 
+    def write_rows(self):
+        np.save(file := self.new(".npy"), self.rows)
+        sync(file)
+
     def some(self, count):
         """`count` rows, evenly spread, and others each time."""
         return np.arange(count) * (len(self.rows) // count) + next(self.turns) % (len(self.rows) // count)
@@ -157,16 +161,12 @@ class Scene:
         return lambda: fs.Gallery.create(self.new(""), self.dim).add_chunks(formats.Source(file)), peers
 
     def export(self):
-        def save():
-            np.save(file := self.new(".npy"), self.rows)
-            sync(file)
-
         gallery = self.plain
-        return lambda: formats.export(gallery, self.new(".npy")), {"`np.save`": save}
+        return lambda: formats.export(gallery, self.new(".npy")), {"`np.save`": self.write_rows}
 
     def save(self):
         gallery = self.plain
-        return lambda: gallery.save(self.new("")), self.faiss(lambda: partial(self.write_index, self.index))
+        return lambda: gallery.save(self.new("")), {"`np.save`": self.write_rows}
 
     def open(self):
         path = self.plain.path
@@ -215,19 +215,28 @@ OPERATIONS = {
     "`remove` one row": lambda scene: scene.remove(1),
     "`compact`": lambda scene: (scene.labelled.compact, {}),
 }
+FILLING = ("`add`", "Import", "Export", "`save`", "`compact`")  # these write a copy of every row
 
 
-def measure(scene, ours, peers):
+def measure(scene, ours, peers, fills):
     """(our seconds, the private memory that our call adds, the fastest peer, its seconds)"""
 
-    def timed(call, timer=burst):
+    def prepare():
         shutil.rmtree(scene.out, ignore_errors=True)
         os.sync()
-        return timer(call)
+        if fills:
+            # A virtual machine's host takes idle pages back, and their next use costs ten times as much.
+            # Only the larger size would meet such pages, so use them just before.
+            np.ones(scene.rows.nbytes + len(scene.rows) * (scene.dim + 50), np.uint8)
 
+    def timed(call):
+        prepare()
+        return burst(call)
+
+    prepare()
     ctypes.CDLL(None).malloc_trim(0)  # or the call could use memory that is already counted
     before, first = private_bytes(), []
-    memory = peak_private_bytes(lambda: first.append(timed(ours, seconds))) - before
+    memory = peak_private_bytes(lambda: first.append(seconds(ours))) - before
     rounds = [first + [timed(call) for call in peers.values()]]
     if first[0] < LONG:
         rounds = [[timed(call) for call in (ours, *peers.values())] for _ in range(3)]
@@ -280,7 +289,9 @@ def main():
                 if size == 2000:
                     OPERATIONS[name](scene)[0]()
                     continue
-                mine, memory, peer, theirs = measure(scene, *OPERATIONS[name](scene))
+                mine, memory, peer, theirs = measure(
+                    scene, *OPERATIONS[name](scene), name.startswith(FILLING)
+                )
                 if size < given.rows:
                     smaller[name] = mine, memory, theirs
                     continue

@@ -172,6 +172,16 @@ def test_a_new_folder_deletes_what_a_killed_try_left_but_not_a_running_one(tmp_p
     assert fs.Gallery.exists(tmp_path / "a[1]")
 
 
+def test_a_failed_export_lets_writers_in(tmp_path):
+    gallery = fs.Gallery(2)
+    gallery.add(np.ones((20_000, 2)))
+    with pytest.raises(ZeroDivisionError):
+        formats.export(gallery, tmp_path / "a.npy", progress=lambda done: 1 / 0)
+    assert (gallery.remove(0), list(tmp_path.iterdir())) == (1, [])
+    assert formats.export(gallery, tmp_path / "a.npy") == 19_999
+    assert fs.read_features(tmp_path / "a.npy").ids == list(range(1, 20_000))
+
+
 def test_a_name_taken_during_an_export_is_not_overwritten(tmp_path):
     def chunks():
         (tmp_path / "a.csv").write_text("precious")

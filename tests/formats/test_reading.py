@@ -181,6 +181,7 @@ BAD = [
     ("a.jsonl", '{"id": 1, "vector": [1]}\n{"vector": [1]}', "row 1 has no id"),
     ("a.json", "[1]\n[2]\n", ".jsonl"),
     ("a.npy", pickle.dumps(X), "not a sound .npy"),
+    ("a.npy", b"\x93NUMPY\4\0" + bytes(120), "version, (4, 0), is unknown"),
     ("a.npz", b"PK", "not a sound .npz"),
     ("a.parquet", b"PAR1", "not a sound Parquet"),
     ("a.fvecs", b"\2\0\0\0" + bytes(9), "not whole records"),
@@ -211,11 +212,13 @@ def test_a_pickle_is_never_loaded(tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
-def test_a_short_array_in_an_archive_is_refused(tmp_path):
+@pytest.mark.parametrize(("claimed", "cause"), [(0, "40 bytes of data"), (8, "cut short")])
+def test_a_short_array_in_an_archive_is_refused(tmp_path, claimed, cause):
     np.save(tmp_path / "a.npy", X)
     with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
         archive.writestr("features.npy", (tmp_path / "a.npy").read_bytes()[:-8])
-    with pytest.raises(fs.InputError, match="40 bytes of data"):
+        archive.infolist()[0].file_size += claimed
+    with pytest.raises(fs.InputError, match=cause):
         fs.read_features(tmp_path / "a.npz")
 
 

@@ -37,6 +37,19 @@ def test_format_1_opens_whole_and_takes_writes(tmp_path, name):
     assert (len(gallery), gallery.check()) == (len(expected), [])
 
 
+def test_closing_lets_go_of_every_file(tmp_path, rows):
+    def opened():
+        return [
+            link for link in Path("/proc/self/fd").iterdir() if tmp_path in (link / "x").resolve().parents
+        ]
+
+    with fs.Gallery.create(tmp_path, 16) as gallery:
+        gallery.add(rows[:2], ["a", "b"])
+        found = gallery.lookup(["a", "b"])
+        assert opened()
+    assert (opened(), found.ids.tolist()) == ([], ["a", "b"])
+
+
 def test_files_are_private_and_a_copy_opens(tmp_path, rows):
     gallery = fs.Gallery.create(tmp_path / "a", 16)
     gallery.add(rows)
@@ -146,6 +159,21 @@ def test_a_damaged_feature_is_named_never_copied_and_can_be_removed(folder, rows
     assert gallery.remove(range(1010, 1128)) == 118  # although the compaction that follows cannot be done
     gallery.remove(1005)
     assert gallery.check() == []
+
+
+@pytest.mark.parametrize("ending", ["spans", "text"])
+def test_a_search_reads_damaged_labels_or_names_the_damage(folder, rows, ending):
+    gallery, random, refused = fs.Gallery.open(folder), np.random.default_rng(0), 0
+    (file,) = folder.glob(f"*.{ending}")
+    for at in random.integers(0, used_bytes(gallery)[file.name], 300):
+        flip(file, at, bit := 1 << random.integers(8))
+        try:
+            found = gallery.search(rows[0], None)[0]
+            assert len(found.subjects) == len(found.tags) == 127
+        except fs.StorageError:
+            refused += 1
+        flip(file, at, bit)
+    assert refused > 20
 
 
 def test_short_and_missing_files_are_named(folder):

@@ -47,9 +47,10 @@ class _Array:
     """An array in the .npy format, read some rows at a time."""
 
     def __init__(self, file: IO[bytes], size: int) -> None:
-        read_header = (
-            npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        )
+        if (version := npy.read_magic(file)) not in ((1, 0), (2, 0), (3, 0)):
+            raise ValueError(f"its version, {version}, is unknown")
+        # Version 3 differs from 2 only in the names of fields, which features do not have.
+        read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
         self.shape, self.by_column, self.dtype = read_header(SimpleNamespace(read=partial(_of_header, file)))
         self.file, self.start = file, file.tell()
         if self.dtype.hasobject:
@@ -59,7 +60,8 @@ class _Array:
 
     def rows(self, count: int, *row_shape: int) -> np.ndarray:
         rows = np.empty((count, *row_shape), self.dtype)
-        self.file.readinto(rows.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
+        if self.file.readinto(rows.reshape(-1).view(np.uint8)) < rows.nbytes:  # type: ignore[attr-defined]
+            raise EOFError("an array is cut short")
         return rows
 
     def whole(self) -> np.ndarray:

@@ -15,7 +15,7 @@ from facesieve.formats.numbers import Values, number_list, number_rows, quick_js
 
 
 def read(path: Path, hints: Hints, labels: bool = False) -> Stream:
-    with Lines(path, hints.encoding) as lines, lines.blamed():
+    with Lines(path, hints.encoding, newline=None) as lines, lines.blamed():
         for columns in _gathered((_record(line) for line in lines if not line.isspace()), hints, labels):
             yield columns, lines.done
 

@@ -10,10 +10,11 @@ from facesieve.errors import InputError
 
 
 class Lines:
-    def __init__(self, path: Path, encoding: str | None) -> None:
+    def __init__(self, path: Path, encoding: str | None, newline: str | None = "") -> None:
+        """With `newline=None` all line ends become "\\n", and are found sooner."""
         self._encoding = encoding or "utf-8"
         try:
-            self.file = path.open(encoding=encoding or "utf-8-sig", newline="")
+            self.file = path.open(encoding=encoding or "utf-8-sig", newline=newline)
         except LookupError:
             raise InputError(f"{encoding!r} is not the name of a text encoding") from None
         self._size = path.stat().st_size

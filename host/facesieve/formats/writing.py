@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
 from itertools import chain
 
@@ -29,9 +30,8 @@ def export(
             *(info.dim, str(info.dtype), int(info.rounds), info.scalars, info.metric, info.s, info.c),
             *(info.id_type or "", info.subject_type or "", info.model or ""),
         )
-        return write(
-            path, chain([first], chunks), overwrite, settings, lambda rows: progress(rows / info.rows)
-        )
+        stream = chain([first], chunks)
+        return write(path, stream, overwrite, settings, lambda rows: progress(rows / info.rows), ahead=True)
 
 
 def write(
@@ -40,35 +40,56 @@ def write(
     overwrite: bool = False,
     settings: Settings | None = None,
     progress: Callable[[int], object] = lambda rows: None,
+    ahead: bool = False,
 ) -> int:
-    """Write `chunks` of (n, d) `Features` in the format that `path` names, and count their rows."""
+    """Write `chunks` of (n, d) `Features` in the format that `path` names, and count their rows.
+
+    With `ahead`, another thread takes each chunk while the one before is being written.
+    """
     path, rows = as_path(path), 0
     with blamed(path):
         kind = kind_of(path, [ending for ending, kind in KINDS.items() if kind.write])
     paths = [path] if kind.holds == "labels" else [path, side_file(path)]
 
-    def columns() -> Iterator[Columns]:
-        nonlocal rows, settings
-        for chunk in (chunk for chunk in chunks if len(chunk.features)):
+    def prepared() -> Iterator[Columns]:
+        nonlocal settings
+        for n, chunk in enumerate(chunk for chunk in chunks if len(chunk.features)):
             settings = settings or _settings(chunk)
             found = to_columns(chunk, settings)
             for side in sides:
                 held = ("feature", "scale", "offset") if kind.holds == "scalars" else ("feature",)
                 labels = {name: column for name, column in found.items() if name not in held}
-                delimited.write_rows(side, labels, header=rows == 0)
+                delimited.write_rows(side, labels, header=n == 0)
+                write_back(side)
             yield found
-            for each in (file, *sides):
-                write_back(each)
-            progress(rows := rows + len(chunk.features))
+
+    def counted(stream: Iterator[Columns]) -> Iterator[Columns]:
+        nonlocal rows
+        for found in stream:
+            rows += len(found["feature"])
+            yield found
+            write_back(file)
+            progress(rows)
         if not rows:
             raise InputError("there are no features to write")
 
     try:
-        with new_files(paths, overwrite) as (file, *sides):
-            kind.write(file, columns())  # type: ignore[misc]
+        with new_files(paths, overwrite) as (file, *sides), ThreadPoolExecutor(1) as helper:
+            kind.write(file, counted(_ahead(helper, prepared()) if ahead else prepared()))  # type: ignore[misc]
     except OSError as error:
         raise failure(path, error) from None
     return rows
+
+
+def _ahead(helper: Executor, stream: Iterator[Columns]) -> Iterator[Columns]:
+    try:
+        coming = helper.submit(next, stream, None)
+    except RuntimeError:  # the interpreter is shutting down, as in an `atexit` function
+        yield from stream
+        return
+    while (columns := coming.result()) is not None:
+        coming = helper.submit(next, stream, None)
+        yield columns
 
 
 def _settings(first: Chunk) -> Settings:

@@ -29,9 +29,9 @@ class Match(NamedTuple):
 class Ranking:
     """One query's hits, nearest first, with no padding. Labels are decoded only if someone asks."""
 
-    def __init__(self, matches: Matches, own: slice) -> None:
+    def __init__(self, matches: Matches, own: slice | None = None) -> None:
         self._matches, self._own = matches, own
-        self.distances, self.metric = matches._distances[own], matches.metric
+        self.distances, self.metric = self._part(matches._distances), matches.metric
 
     def __len__(self) -> int:
         return len(self.distances)
@@ -45,19 +45,22 @@ class Ranking:
     @property
     def ids(self) -> np.ndarray:
         """int64, or objects for strings."""
-        return self._matches._ids[self._own]
+        return self._part(self._matches._ids)
 
     @cached_property
     def subjects(self) -> list[Name | None]:
-        return self._matches._subjects[self._own]
+        return self._part(self._matches._subjects)
 
     @cached_property
     def tags(self) -> list[Tags]:
-        return self._matches._tags[self._own]
+        return self._part(self._matches._tags)
 
     @property
     def similarities(self) -> np.ndarray:
         return _similarities(self.distances, self.metric)
+
+    def _part(self, hits: Any) -> Any:
+        return hits if self._own is None else hits[self._own]
 
 
 class Matches:
@@ -97,7 +100,7 @@ class Matches:
         if not isinstance(query, (int, Integral)) or not -count <= query < count:
             raise _NoSuchQuery(f"there is no query {query!r} among these {count}")
         if count == 1:
-            return self.flat
+            return Ranking(self, slice(None))
         stop = self._stops[query]
         return Ranking(self, slice(stop - self.counts[query], stop))
 
@@ -113,7 +116,7 @@ class Matches:
     @property
     def flat(self) -> Ranking:
         """All the hits, one query after another."""
-        return Ranking(self, slice(None))
+        return Ranking(self)
 
     @property
     def ids(self) -> np.ndarray:
