@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from facesieve.golden import search as golden
 from facesieve.sieve import Collector, Rows, merge
-from facesieve.sieve import collector as module
+from facesieve.sieve import ledger as module
 from facesieve.standard import Space
 from tests import cases
 

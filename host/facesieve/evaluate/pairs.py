@@ -4,7 +4,7 @@ import numpy as np
 
 from facesieve.native.jit import kernel
 from facesieve.native.memory import scratch
-from facesieve.native.threads import cores, share
+from facesieve.native.threads import Crew, claim, cores, crew, disband, enlist, this_call
 from facesieve.standard import MAX_DIM, Features, Space
 from facesieve.standard.distance import Rule, correct, measure, restore_row
 from facesieve.standard.features import Packed
@@ -12,7 +12,6 @@ from facesieve.standard.features import Packed
 MAX_PAIRS = 20_000_000  # of each kind: 160 MB
 _TILE = 8  # rows that share the restoring of each partner
 _TILE_VALUES = _TILE * MAX_DIM
-_PIECE = 16 * _TILE
 
 
 def pair_distances(space: Space, features: Features, people: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -36,13 +35,8 @@ def _distances(
     if (high - low).sum() > MAX_PAIRS:
         high = np.minimum(high, low + max(1, MAX_PAIRS // len(order)))
     at = np.concatenate([[0], np.cumsum(high - low)])
-    out, pieces = np.empty(at[-1]), iter(range(0, len(order), _PIECE))
-
-    def work() -> None:
-        for start in pieces:
-            _measure(rule, packed, order, low, high, at, start, out)
-
-    share(work, cores())
+    out = np.empty(at[-1])
+    _measure(rule, packed, order, low, high, at, out, crew(cores()))
     out.sort()
     return out
 
@@ -55,13 +49,14 @@ def _measure(
     low: np.ndarray,
     high: np.ndarray,
     at: np.ndarray,
-    start: int,
     out: np.ndarray,
+    crew: Crew,
 ) -> None:
-    """Compare each row i of a piece with rows low[i] to high[i], into out[at[i]:]. Both ascend with i."""
+    """Compare each row i with rows low[i] to high[i], into out[at[i]:]. Both ascend with i."""
     tile, squares = scratch(np.float64, _TILE_VALUES), scratch(np.float64, _TILE)
-    partner = scratch(np.float64, MAX_DIM)
-    for first in range(start, min(start + _PIECE, order.size), _TILE):
+    partner, job = scratch(np.float64, MAX_DIM), enlist(crew, this_call())
+    first = claim(job) * _TILE
+    while first < order.size:
         count = min(_TILE, order.size - first)
         for n in range(count):
             squares[n] = restore_row(rule, features, order[first + n], tile + n * rule.width)
@@ -71,3 +66,5 @@ def _measure(
                 if low[first + n] <= j < high[first + n]:
                     measured = measure(rule, tile + n * rule.width, squares[n], partner, square)
                     out[at[first + n] + j - low[first + n]] = correct(rule, measured)
+        first = claim(job) * _TILE
+    disband(crew, job, np.int64(0))

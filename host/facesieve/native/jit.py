@@ -20,6 +20,8 @@ _OPTIONS = {"nogil": True, "fastmath": False, "error_model": "numpy", "_nrt": Fa
 routine: Any = njit(no_cpython_wrapper=True, forceinline=False, **_OPTIONS)
 inline: Any = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 
+once: Any = inline
+
 
 def frozen(array: np.ndarray) -> np.ndarray:
     """A read-only view. Numba would compile a kernel twice if it saw both kinds of array."""

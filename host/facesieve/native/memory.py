@@ -14,7 +14,8 @@ from numba.extending import intrinsic, lower_builtin, type_callable
 
 Pointer = Any
 LINE = 64  # bytes in a cache line
-I32 = ir.IntType(32)
+WORDS = LINE // 8
+I32, I64 = ir.IntType(32), ir.IntType(64)
 
 
 def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
@@ -37,6 +38,17 @@ def pointer(_: Any, source: Any, dtype: Any) -> Any:
         return builder.bitcast(value, target)
 
     return result(source, dtype), emit
+
+
+@intrinsic
+def aligned(_: Any, array: Any) -> Any:
+    """The address of the first whole cache line of an array, which must have a line to spare."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        address = builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, I64)
+        return builder.and_(builder.add(address, I64(LINE - 1)), I64(-LINE))
+
+    return types.int64(array), emit
 
 
 @type_callable(operator.add)
@@ -103,6 +115,16 @@ def give_way(_: Any) -> Any:
         call(builder, "SwitchToThread" if os.name == "nt" else "sched_yield", I32)
 
     return types.void(), emit
+
+
+@intrinsic
+def replace(_: Any, where: Any, _expected: Any, _value: Any) -> Any:
+    """Change an integer if it holds what is expected, in one step, and return whether it did."""
+
+    def emit(_context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.extract_value(builder.cmpxchg(*args, "acq_rel", "acquire"), 1)
+
+    return types.boolean(where, where.dtype, where.dtype), emit
 
 
 def _atomic(operation: str) -> Any:

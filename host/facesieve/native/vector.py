@@ -98,14 +98,32 @@ def store(_: Any, where: Any, vector: Any) -> Any:
     return types.void(where, vector), emit
 
 
-@intrinsic
-def to_float32(_: Any, integers: Any) -> Any:
-    result = VectorType(types.float32, integers.lanes)
+@intrinsic(prefer_literal=True)
+def gather(_: Any, where: Any, stride: Any) -> Any:
+    """The 64 bytes of 16 words that lie a constant `stride` of bytes apart."""
+    result = VectorType(types.uint8, 64)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.sitofp(args[0], context.get_value_type(result))
+        words = ir.Constant(ir.VectorType(I32, 16), None)
+        for lane in range(16):  # plain loads, since gather instructions are slower on many CPUs
+            address = builder.gep(args[0], [I32(lane * stride.literal_value)])
+            words = builder.insert_element(words, builder.load(builder.bitcast(address, I32.as_pointer())), I32(lane))
+        return builder.bitcast(words, context.get_value_type(result))
 
-    return result(integers), emit
+    return result(types.CPointer(types.uint8), stride), emit
+
+
+@intrinsic
+def convert(_: Any, integers: Any, dtype: Any) -> Any:
+    """Integer lanes, taken as signed, as floats or as integers of another size."""
+    result = VectorType(dtype.instance_type, integers.lanes)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        resize = builder.sext if result.dtype.bitwidth > integers.dtype.bitwidth else builder.trunc
+        change = builder.sitofp if isinstance(result.dtype, types.Float) else resize
+        return change(args[0], context.get_value_type(result))
+
+    return result(integers, dtype), emit
 
 
 @intrinsic
@@ -166,6 +184,11 @@ def largest(_: Any, vector: Any) -> Any:
         return _fold(builder, args[0], lambda a, b: _larger(builder, a, b))
 
     return vector.dtype(vector), emit
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
 @intrinsic

@@ -12,6 +12,7 @@ import numpy as np
 
 from facesieve.native.jit import inline, routine
 from facesieve.native.memory import LINE, Pointer, pointer, prefetch, scratch
+from facesieve.native.vector import Vector, convert, gather, load, store
 from facesieve.standard import MAX_DIM
 from facesieve.standard.distance import Rule, restore
 from facesieve.standard.features import INT8
@@ -34,7 +35,7 @@ class Columns(NamedTuple):
     length: int
 
 
-START, FIELDS = Columns._fields.index("start"), len(Columns._fields)
+KIND, START, FIELDS = Columns._fields.index("kind"), Columns._fields.index("start"), len(Columns._fields)
 
 
 @inline
@@ -71,22 +72,23 @@ def write_codes(columns: Columns, width: int, index: int, codes: Pointer) -> Non
         words[i * BLOCK] = pointer(high, np.uint32)[i]
 
 
+@inline
+def _shrink(stored: Vector, factor: int) -> Vector:
+    """round(code × factor / 2**14), in the steps that CPUs have for 16-bit numbers."""
+    eightfold = convert(convert(stored - 128, np.int16) << 3, np.int32)
+    return convert((convert(eightfold * factor >> 16, np.int16) + 1) >> 1, np.int8)
+
+
 @routine
 def read_codes(columns: Columns, width: int, index: int, peak: int, out: Pointer) -> None:
     """A row's int8 values, from its codes. A `peak` of 127 gives the codes themselves."""
-    half = width >> 1
-    high, low = scratch(np.uint8, MAX_DIM), columns.low + index * half
-    words = _high_words(columns, width, index)
-    for i in range(half >> 2):
-        pointer(high, np.uint32)[i] = words[i * BLOCK]
-    for i in range(half):
-        out[i] = (high[i] & 0xF0 | low[i] >> 4) - 128
-        out[half + i] = (high[i] << 4 | low[i] & 0x0F) - 128
-    if peak < 127:
-        # A code's rounding moves the product by at most 0.497, and this factor's by less than 0.002.
-        inverse = np.int32(65536 * peak // 127)
-        for i in range(width):
-            out[i] = np.int32(out[i] * inverse + 32768) >> 16
+    half, high = width >> 1, pointer(_high_words(columns, width, index), np.uint8)
+    # A code's rounding moves the product by at most 0.4961, and this factor's by at most 0.0039.
+    factor = np.int16((32768 * peak + 127) // 254)
+    for i in range(0, half, LINE):
+        upper, lower = gather(high + i * BLOCK, LINE), load(columns.low + (index * half + i), LINE)
+        store(out + i, _shrink(upper & 0xF0 | lower >> 4, factor))
+        store(out + (half + i), _shrink(upper << 4 | lower & 0x0F, factor))
 
 
 @inline

@@ -10,7 +10,7 @@ import numpy as np
 
 from facesieve.native.jit import kernel
 from facesieve.native.memory import pointer, scratch
-from facesieve.native.threads import cores, share
+from facesieve.native.threads import Crew, claim, cores, crew, disband, enlist, this_call
 from facesieve.sieve.planes import BLOCK, columns_at, read_codes, write_codes
 from facesieve.sieve.terms import bound_row
 from facesieve.standard import MAX_DIM, Features, Space
@@ -82,14 +82,9 @@ class Segment:
         fits = 0 <= at <= self.capacity - len(features) and self.columns["low"].flags.writeable
         if not fits or (features.dim, features.dtype) != (self.space.dim, self.space.dtype):
             raise ValueError(f"{features!r} cannot be written at row {at} of this segment")
-        chunks = list(features.chunks())
-        waiting = iter(chunks)
-
-        def work() -> None:
-            for start, chunk in waiting:
-                _write(self.space.rule, self.centre, self.line, at + start, chunk.packed())
-
-        share(work, min(cores(), len(chunks)))
+        for start, chunk in features.chunks():
+            threads = min(cores(), len(chunk) // GRAIN)
+            _write(self.space.rule, self.centre, self.line, at + start, chunk.packed(), crew(threads))
 
     def read(self, indices: np.ndarray) -> Features:
         """The rows at `indices` as they were written, with a scale of 1 and an offset of 0 for none."""
@@ -125,20 +120,23 @@ class Segment:
 
 
 @kernel
-def _write(rule: Rule, centre: np.ndarray, line: np.ndarray, at: int, features: Packed) -> None:
-    columns, size = columns_at(pointer(line, np.int64)), features.values.shape[1]
-    codes, terms = scratch(np.int8, MAX_DIM), scratch(np.float32, 5)
-    for row in range(features.values.shape[0]):
-        index = at + row
-        columns.peaks[index] = bound_row(rule, pointer(centre, np.float64), features, row, codes, terms)
-        write_codes(columns, rule.width, index, codes)
-        for term in range(5):
-            columns.terms[term * columns.capacity + index] = terms[term]
-        columns.scalars[index], columns.scalars[columns.capacity + index] = scalars_of(features, row)
-        if size > rule.dim:  # int8 values are kept by their codes alone
+def _write(rule: Rule, centre: np.ndarray, line: np.ndarray, at: int, features: Packed, crew: Crew) -> None:
+    columns, (count, size) = columns_at(pointer(line, np.int64)), features.values.shape
+    codes, terms, job = scratch(np.int8, MAX_DIM), scratch(np.float32, 5), enlist(crew, this_call())
+    start = claim(job) * GRAIN - at % GRAIN  # so that no two threads write to one cache line
+    while start < count:
+        for row in range(max(0, start), min(start + GRAIN, count)):
+            index = at + row
+            columns.peaks[index] = bound_row(rule, pointer(centre, np.float64), features, row, codes, terms)
+            write_codes(columns, rule.width, index, codes)
+            for term in range(5):
+                columns.terms[term * columns.capacity + index] = terms[term]
+            columns.scalars[index], columns.scalars[columns.capacity + index] = scalars_of(features, row)
             source, target = pointer(features.values, np.uint8) + row * size, columns.originals + index * size
-            for i in range(size):
+            for i in range(size if size > rule.dim else 0):  # int8 values are kept by their codes alone
                 target[i] = source[i]
+        start = claim(job) * GRAIN - at % GRAIN
+    disband(crew, job, np.int64(0))
 
 
 @kernel

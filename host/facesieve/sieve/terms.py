@@ -87,6 +87,13 @@ def key_less_bias(
 
 
 @inline
+def overshoot(radius: float, error: float, query: Pointer) -> float:
+    """About the most by which a row's key exceeds its closeness. It is for guesses, and has no proof."""
+    rounding = 4 * SLACK * (radius * radius + query[LENGTH] * query[LENGTH]) + 2.0**-35
+    return 2 * (error * query[LENGTH] + radius * query[MISS]) + rounding
+
+
+@inline
 def closeness(rule: Rule, measured: float) -> float:
     return measured - 1.0 if rule.metric == COSINE else -0.5 * measured * measured
 
@@ -236,6 +243,37 @@ def _bound_halves(
                 codes[row, i] = 0.0
 
 
+@routine
+def bound_query(
+    rule: Rule,
+    centre: Pointer,
+    queries: Packed,
+    query: int,
+    levels: int,
+    own_codes: bool,
+    codes: Pointer,
+    terms: Pointer,
+) -> None:
+    """`bound_queries` for one of them."""
+    w, p = scratch(np.float64, MAX_DIM), scratch(np.float64, MAX_DIM)
+    _centred(rule, centre, queries, query, w)
+    radius = _norm(w, rule.width)
+    step = _quantise(w, rule.width, levels, p)
+    code_sum = 0
+    for i in range(rule.width):
+        codes[i] = np.int32(p[i])
+        code_sum += int(p[i])
+        w[i] -= step * p[i]
+    length, miss = step * _norm(p, rule.width), _norm(w, rule.width)
+    bias = -0.5 * radius * radius * (1 - 2 * SLACK) + (2.0**-90 if rule.metric == EUCLIDEAN else 2.0**-36)
+    if own_codes:
+        bias -= step * dot(centre, p, rule.width)
+    if radius > HUGE:
+        step, length, miss, bias = 0.0, 0.0, 0.0, np.inf
+    terms[STEP], terms[TOTAL], terms[BIAS], terms[CODE_SUM] = step, step * code_sum, bias, code_sum
+    terms[LENGTH], terms[MISS] = length * (1 + SLACK) + TINY, miss * (1 + 4 * SLACK) + TINY
+
+
 @kernel
 def _bound_queries(
     rule: Rule,
@@ -246,22 +284,6 @@ def _bound_queries(
     codes: np.ndarray,
     terms: np.ndarray,
 ) -> None:
-    w, p, m = scratch(np.float64, MAX_DIM), scratch(np.float64, MAX_DIM), pointer(centre, np.float64)
     for query in range(codes.shape[0]):
-        _centred(rule, m, queries, query, w)
-        radius = _norm(w, rule.width)
-        step = _quantise(w, rule.width, levels, p)
-        code_sum = 0
-        for i in range(rule.width):
-            codes[query, i] = np.int32(p[i])
-            code_sum += int(p[i])
-            w[i] -= step * p[i]
-        length, miss = step * _norm(p, rule.width), _norm(w, rule.width)
-        bias = -0.5 * radius * radius * (1 - 2 * SLACK) + (2.0**-90 if rule.metric == EUCLIDEAN else 2.0**-36)
-        if own_codes:
-            bias -= step * dot(m, p, rule.width)
-        if radius > HUGE:
-            step, length, miss, bias = 0.0, 0.0, 0.0, np.inf
-        out = pointer(terms, np.float64) + 6 * query
-        out[STEP], out[TOTAL], out[BIAS], out[CODE_SUM] = step, step * code_sum, bias, code_sum
-        out[LENGTH], out[MISS] = length * (1 + SLACK) + TINY, miss * (1 + 4 * SLACK) + TINY
+        its_codes, its_terms = pointer(codes[query], codes.dtype.type), pointer(terms[query], np.float64)
+        bound_query(rule, pointer(centre, np.float64), queries, query, levels, own_codes, its_codes, its_terms)

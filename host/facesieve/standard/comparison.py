@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike
 from facesieve.errors import InputError
 from facesieve.native.jit import kernel
 from facesieve.native.memory import scratch
-from facesieve.native.threads import cores, share
+from facesieve.native.threads import Crew, claim, cores, crew, disband, enlist, this_call
 from facesieve.standard.distance import Rule, correct, measure, restore_row
 from facesieve.standard.features import DTYPES, MAX_DIM, Features, Packed, as_features
 from facesieve.standard.space import Space, in_range
 
-_CHUNK_VALUES = 1 << 19
+_CHUNK_VALUES = 1 << 21  # the most that is copied at once, of an array that is not contiguous
+_PIECE = 128  # pairs that a thread claims
 
 
 def compare(
@@ -49,29 +50,24 @@ _space = lru_cache(32)(Space)  # checking the arguments takes longer than compar
 def _compare_all(rule: Rule, a: Features, b: Features, out: np.ndarray) -> bool:
     step = _CHUNK_VALUES // rule.dim
     if len(out) <= step:
-        return _compare(rule, a.packed(), b.packed(), out)
-    pieces = iter([slice(start, start + step) for start in range(0, len(out), step)])
-
-    def work() -> bool:
-        return all(
-            _compare(rule, *((x if len(x) == 1 else x[rows]).packed() for x in (a, b)), out[rows])
-            for rows in pieces
-        )
-
-    return all(share(work, cores()))
+        return not _compare(rule, a.packed(), b.packed(), out, crew(min(cores(), len(out) // _PIECE)))
+    pieces = (slice(start, start + step) for start in range(0, len(out), step))
+    return all(_compare_all(rule, *(x if len(x) == 1 else x[rows] for x in (a, b)), out[rows]) for rows in pieces)
 
 
 @kernel
-def _compare(rule: Rule, a: Packed, b: Packed, out: np.ndarray) -> bool:
-    """Fill `out`, or return False at the first feature that has no distance."""
-    x, y = scratch(np.float64, MAX_DIM), scratch(np.float64, MAX_DIM)
+def _compare(rule: Rule, a: Packed, b: Packed, out: np.ndarray, crew: Crew) -> int:
+    """Fill `out`, and return how many pairs have a feature that has no distance."""
+    x, y, job = scratch(np.float64, MAX_DIM), scratch(np.float64, MAX_DIM), enlist(crew, this_call())
     x_square = y_square = 0.0
-    for row in range(out.size):
-        if row < a.values.shape[0]:
-            x_square = restore_row(rule, a, row, x)
-        if row < b.values.shape[0]:
-            y_square = restore_row(rule, b, row, y)
-        if not (in_range(rule, x_square) and in_range(rule, y_square)):
-            return False
-        out[row] = correct(rule, measure(rule, x, x_square, y, y_square))
-    return True
+    bad, start = 0, claim(job) * _PIECE
+    while start < out.size:
+        for row in range(start, min(start + _PIECE, out.size)):
+            if row == start or a.values.shape[0] > 1:
+                x_square = restore_row(rule, a, min(row, a.values.shape[0] - 1), x)
+            if row == start or b.values.shape[0] > 1:
+                y_square = restore_row(rule, b, min(row, b.values.shape[0] - 1), y)
+            bad += not (in_range(rule, x_square) and in_range(rule, y_square))
+            out[row] = correct(rule, measure(rule, x, x_square, y, y_square))
+        start = claim(job) * _PIECE
+    return disband(crew, job, bad)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from facesieve import CpuEngine, InputError
 from facesieve.golden import search as golden
-from facesieve.sieve import Rows, Segment, collector
+from facesieve.sieve import Rows, Segment, ledger
 from facesieve.standard import METRICS, Features, Space
 from tests import cases
 from tests.bench import data
@@ -114,8 +114,8 @@ def test_more_queries_than_one_batch():
 
 def test_more_hits_than_room_take_a_second_pass(large, monkeypatch):
     rows, queries, table = large
-    monkeypatch.setattr(collector, "RANGE_ROOM", 1000)
-    monkeypatch.setattr(collector, "_GROUP_SEARCH", 10)
+    monkeypatch.setattr(ledger, "RANGE_ROOM", 1000)
+    monkeypatch.setattr(ledger, "_GROUP_SEARCH", 10)
     hits = CpuEngine().search(rows, queries[:4], None, 0.3, None, None)
     cases.assert_exact(hits, table[:4], None, 0.3)
     assert hits.stats.passes == 2

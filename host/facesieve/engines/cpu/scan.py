@@ -7,8 +7,6 @@ There are three ways to sieve, and the scan moves between them as it sees how mu
 - dense: no bound at all, every distance. Better when even the whole codes cannot tell rows apart.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from facesieve.engines.cpu.dots import (
@@ -21,13 +19,26 @@ from facesieve.engines.cpu.dots import (
     wide_high_dots,
 )
 from facesieve.engines.cpu.isa import PATH
-from facesieve.native.jit import inline, kernel, routine
+from facesieve.engines.cpu.survivors import (
+    PENDED,
+    REFINED,
+    RESOLVED,
+    SETTLED,
+    SURVIVED,
+    Work,
+    raise_bar,
+    refine_pending,
+    tally,
+    thin,
+    true_bar,
+)
+from facesieve.native.jit import inline, once, routine
 from facesieve.native.memory import LINE, Pointer, fetch_add, pointer, prefetch, scratch
-from facesieve.native.vector import at_least, load, lowest_bit, splat, store, to_float32
-from facesieve.sieve.collector import ROOM, Ledger, floor_of, refine, settle
-from facesieve.sieve.planes import FIELDS, START, Columns, columns_at, prefetch_stored, restore_stored
+from facesieve.native.vector import at_least, convert, count_bits, load, lowest_bit, splat, store
+from facesieve.sieve.ledger import SEGMENTS, TABLE, K, keep, may_be_hit
+from facesieve.sieve.planes import FIELDS, Columns, columns_at, prefetch_stored, restore_stored
+from facesieve.sieve.refine import measured
 from facesieve.sieve.terms import (
-    BIAS,
     COARSE_ERROR,
     COARSE_MIDDLE,
     CODE_SUM,
@@ -35,74 +46,40 @@ from facesieve.sieve.terms import (
     OFFSET,
     RADIUS,
     SCALE,
-    QueryTerms,
     key_less_bias,
 )
 from facesieve.standard import MAX_DIM
+from facesieve.standard.distance import correct
+from facesieve.standard.features import INT8
 
-STRIPS = 128  # in a chunk, which is what a thread claims
-CHUNK = STRIPS * STRIP
+STRIPS = 128  # the most in a chunk, which is what a thread claims
 SPAN = 8  # strips between choices of how to sieve
-SPARE = 32  # each query has room for this many survivors, and 8·K more, before they are refined
 LAG = 16  # coarse survivors wait for this many more, so that their low plane has arrived
+NARROW = 2 if WIDE > 2 else 1  # batches up to this size go one query at a time
 
 _BYTE_BIAS = PATH.bias
 _JOINED, _SUMS = STRIP * MAX_DIM, STRIP * WIDE
-_NARROW = 2 if WIDE > 2 else 1  # batches up to this size go one query at a time
-
-# A thread's counters
-SURVIVED, RESOLVED, PENDED, SETTLED, REFINED = range(5)
-
-
-class Work(NamedTuple):
-    """One thread's view of a scan."""
-
-    codes: Pointer  # int8 (queries, width)
-    terms: Pointer  # float64 (queries, 6)
-    short_terms: Pointer  # float32 (queries, 4): the first four again
-    woven: Pointer  # the codes again, in the order in which `dots` reads them
-    queries: int
-    keys: Pointer  # with rows, (queries, room): survivors that are yet to be refined
-    rows: Pointer
-    pending: Pointer  # how many those are, for each query
-    room: int
-    waiting: Pointer  # a ring of (index, query, sum) that passed the coarse test
-    counters: Pointer
-
-
-def work_words(queries: int, width: int, room: int) -> int:
-    """The size of the int64 array that each thread must give to `scan`."""
-    return 5 + 3 * LAG + queries * (3 + 2 * room) + (queries + WIDE) * width // 8
 
 
 @routine
-def _settle(ledger: Ledger, work: Work, query: int) -> None:
-    count, at = work.pending[query], query * work.room
-    work.counters[REFINED] += settle(ledger, query, work.keys + at, work.rows + at, count, np.inf)[0]
-    work.counters[SETTLED] += count
-    work.pending[query] = 0
-
-
-@inline
-def _pend(ledger: Ledger, work: Work, query: int, row: int, key: float) -> None:
-    at = query * work.room + work.pending[query]
-    work.keys[at], work.rows[at] = key + work.terms[6 * query + BIAS], row
-    work.pending[query] += 1
-    work.counters[PENDED] += 1
-    if work.pending[query] == work.room:
-        _settle(ledger, work, query)
-
-
-@inline
-def _threshold(ledger: Ledger, work: Work, query: int) -> float:
-    """What a key less its bias must reach. Rounding it to float32 cannot lift it over a float32 key."""
-    return floor_of(ledger, query) - work.terms[6 * query + BIAS]
+def _pend(work: Work, query: int, first_row: int, chosen: int, their_keys: Pointer) -> None:
+    """Make survivors of the rows of a strip that have a bit in `chosen`."""
+    keys, rows, count = work.keys + query * work.room, work.rows + query * work.room, work.pending[query]
+    work.counters[PENDED] += count_bits(chosen)
+    while chosen:
+        lane = lowest_bit(chosen)
+        chosen &= chosen - 1
+        keys[count], rows[count] = their_keys[lane], first_row + lane
+        count += 1
+    work.pending[query] = count
+    if count > work.room - STRIP:
+        thin(work, query)
 
 
 @routine
-def _resolve(ledger: Ledger, work: Work, columns: Columns, keep: int) -> None:
+def _resolve(work: Work, columns: Columns, keep: int) -> None:
     """Give coarse survivors their whole keys, oldest first, until only `keep` still wait."""
-    width, capacity, key = ledger.rule.width, columns.capacity, scratch(np.float32, 1)
+    width, capacity, key = work.rule.width, columns.capacity, scratch(np.float32, 1)
     while work.counters[SURVIVED] - work.counters[RESOLVED] > keep:
         entry = work.waiting + 3 * (work.counters[RESOLVED] & (LAG - 1))
         index, query, terms = entry[0], entry[1], columns.terms + entry[0]
@@ -111,23 +88,24 @@ def _resolve(ledger: Ledger, work: Work, columns: Columns, keep: int) -> None:
         dot = entry[2] + low_dot(low, width, work.codes + query * width, low)
         dot += (2 * _BYTE_BIAS - 128) * np.int64(work.terms[6 * query + CODE_SUM])
         keys = key_less_bias(
-            to_float32(splat(np.int32(dot), 1)),
+            convert(splat(np.int32(dot), 1), np.float32),
             load(terms + SCALE * capacity, 1),
             load(terms + OFFSET * capacity, 1),
             load(terms + RADIUS * capacity, 1),
             load(terms + ERROR * capacity, 1),
             work.short_terms + 4 * query,
         )
-        if at_least(keys, _threshold(ledger, work, query)):
+        passed = at_least(keys, work.bars[query])
+        if passed:
             store(key, keys)
-            _pend(ledger, work, query, columns.start + index, key[0])
+            _pend(work, query, columns.start + index, passed, key)
 
 
-@inline
-def _wait(ledger: Ledger, work: Work, columns: Columns, query: int, index: int, coarse_sum: int) -> None:
+@once
+def _wait(work: Work, columns: Columns, query: int, index: int, coarse_sum: int) -> None:
     if work.counters[SURVIVED] - work.counters[RESOLVED] == LAG:
-        _resolve(ledger, work, columns, np.int64(LAG // 2))
-    entry, half = work.waiting + 3 * (work.counters[SURVIVED] & (LAG - 1)), ledger.rule.width >> 1
+        _resolve(work, columns, np.int64(LAG // 2))
+    entry, half = work.waiting + 3 * (work.counters[SURVIVED] & (LAG - 1)), work.rule.width >> 1
     entry[0], entry[1], entry[2] = index, query, coarse_sum
     work.counters[SURVIVED] += 1
     prefetch(columns.terms + (ERROR * columns.capacity + index))
@@ -135,19 +113,17 @@ def _wait(ledger: Ledger, work: Work, columns: Columns, query: int, index: int, 
         prefetch(columns.low + at)
 
 
-@inline
-def _sieve(
-    ledger: Ledger, work: Work, columns: Columns, coarse: bool, index: int, live: int, later: int
-) -> None:
+@once
+def _sieve(work: Work, columns: Columns, coarse: bool, index: int, live: int, later: int) -> None:
     """Sieve the `live` rows of the strip at `index`, while fetching the strip at `later`."""
-    width, half, capacity = ledger.rule.width, ledger.rule.width >> 1, columns.capacity
+    width, half, capacity = work.rule.width, work.rule.width >> 1, columns.capacity
     sums, found, joined = scratch(np.int32, _SUMS), scratch(np.float32, STRIP), scratch(np.uint8, _JOINED)
     rows, error = columns.high + index * half, COARSE_ERROR if coarse else ERROR
     for term in (SCALE, OFFSET, RADIUS, error):
         prefetch(columns.terms + (term * capacity + later))
         prefetch(columns.terms + (term * capacity + later + STRIP // 2))
-    group = 1 if work.queries <= _NARROW else WIDE
-    joining = not coarse and work.queries > _NARROW  # it pays only when many queries share the work
+    group = 1 if work.queries <= NARROW else WIDE
+    joining = not coarse and work.queries > NARROW  # it pays only when many queries share the work
     if joining:
         join(rows, columns.low + index * half, width, joined)
 
@@ -171,30 +147,29 @@ def _sieve(
             own = sums + (query - first) * STRIP
             excess = surplus * np.int64(work.terms[6 * query + CODE_SUM])
             keys = key_less_bias(
-                to_float32(load(own, STRIP) - excess),
+                convert(load(own, STRIP) - excess, np.float32),
                 load(terms + SCALE * capacity, STRIP),
                 load(terms + OFFSET * capacity, STRIP),
                 load(terms + RADIUS * capacity, STRIP),
                 load(terms + error * capacity, STRIP),
                 work.short_terms + 4 * query,
             )
-            passed = at_least(keys, _threshold(ledger, work, query)) & live
-            if passed:
+            passed = at_least(keys, work.bars[query]) & live
+            if passed and not coarse:
                 store(found, keys)
-            while passed:
+                _pend(work, query, columns.start + index, passed, found)
+            while passed and coarse:
                 lane = lowest_bit(passed)
                 passed &= passed - 1
-                if coarse:
-                    _wait(ledger, work, columns, query, index + lane, own[lane])
-                else:
-                    _pend(ledger, work, query, columns.start + index + lane, found[lane])
+                _wait(work, columns, query, index + lane, own[lane])
 
 
 @routine
-def _dense(ledger: Ledger, work: Work, columns: Columns, index: int, live: int) -> None:
+def _dense(work: Work, columns: Columns, index: int, live: int) -> None:
     """Refine a strip's `live` rows for every query, as many rows at a time as fit the first cache."""
-    rule, restored = ledger.rule, scratch(np.float64, MAX_DIM)
+    rule, restored = work.rule, scratch(np.float64, MAX_DIM)
     squares, rows = scratch(np.float64, STRIP), scratch(np.int64, STRIP)
+    distances, hits = scratch(np.float64, STRIP), scratch(np.int64, STRIP)
     lead = 1 + 1024 // rule.width
     while live:
         count = 0
@@ -206,8 +181,13 @@ def _dense(ledger: Ledger, work: Work, columns: Columns, index: int, live: int) 
             rows[count] = columns.start + at
             count += 1
         for query in range(work.queries):
+            its_tally, kept = tally(work, query), 0
             for i in range(count):
-                refine(ledger, query, rows[i], restored + i * rule.width, squares[i])
+                distance = correct(rule, measured(rule, its_tally, restored + i * rule.width, squares[i]))
+                hits[kept], distances[kept] = rows[i], distance
+                kept += may_be_hit(its_tally, rows[i], distance)
+            if kept:
+                keep(rule, its_tally, hits, distances, kept)
         work.counters[REFINED] += count * work.queries
 
 
@@ -217,15 +197,26 @@ def _dense_pays(refines: float, rows: int, queries: int) -> bool:
     return 5 * refines > rows * (3.5 + queries)
 
 
-@inline
-def _live_strips(mask: np.ndarray, columns: Columns, start: int, indices: Pointer, lives: Pointer) -> int:
-    """List the strips of the chunk at `start` that have rows to search, with a bit for each such row."""
-    count = 0
-    for index in range(start, min(start + CHUNK, columns.length), STRIP):
-        size, flags = min(STRIP, columns.length - index), pointer(mask, np.uint8) + (columns.start + index)
+@once
+def _live_strips(
+    work: Work, mask: np.ndarray, columns: Columns, start: int, stop: int, indices: Pointer, lives: Pointer
+) -> int:
+    """List the strips from row `start` to `stop` that are worth sieving, with a bit for each row to search.
+
+    Where a mask leaves so few rows that they are less to read than their strip, they all survive at once.
+    """
+    count, unbounded = 0, scratch(np.float32, STRIP)
+    store(unbounded, splat(np.float32(np.inf), STRIP))
+    few = (1 if columns.kind == INT8 else 1 << columns.kind) // work.queries
+    for index in range(start, stop, STRIP):
+        size, flags = min(STRIP, stop - index), pointer(mask, np.uint8) + (columns.start + index)
         live = (1 << size) - 1
         if mask.size and size == STRIP:
             live = at_least(load(flags, STRIP), 1)
+            if live and count_bits(live) <= few:
+                for query in range(work.queries):
+                    _pend(work, query, columns.start + index, live, unbounded)
+                continue
         elif mask.size:
             for i in range(size):
                 live ^= int(flags[i] == 0) << i
@@ -234,77 +225,44 @@ def _live_strips(mask: np.ndarray, columns: Columns, start: int, indices: Pointe
     return count
 
 
-@inline
-def _start(ledger: Ledger, queries: QueryTerms, room: int, memory: np.ndarray) -> Work:
-    count, words = queries.codes.shape[0], ledger.rule.width >> 2
-    counters = pointer(memory, np.int64)
-    waiting = counters + 5
-    pending = waiting + 3 * LAG
-    short_terms = pending + count
-    keys = short_terms + 2 * count
-    rows = keys + count * room
-    work = Work(
-        pointer(queries.codes, np.int8),
-        pointer(queries.terms, np.float64),
-        pointer(short_terms, np.float32),
-        pointer(rows + count * room, np.int32),
-        count,
-        pointer(keys, np.float64),
-        rows,
-        pending,
-        room,
-        waiting,
-        counters,
-    )
-    for i in range(5):
-        work.counters[i] = 0
-    group = 1 if count <= _NARROW else WIDE
-    for query in range(count):
-        work.pending[query] = 0
-        for term in range(4):
-            work.short_terms[4 * query + term] = work.terms[6 * query + term]
-        woven = work.woven + (query // group * group * words + query % group)
-        for i in range(words):
-            woven[i * group] = pointer(work.codes, np.int32)[query * words + i]
-    return work
+@once
+def scan(work: Work, mask: np.ndarray, length: int, chunk_rows: int, claimed: Pointer) -> int:
+    """Sieve and refine chunks of the `length` rows until none is left, and return how many rows they had.
 
-
-@kernel
-def scan(
-    ledger: Ledger, queries: QueryTerms, mask: np.ndarray, claimed: np.ndarray, room: int, memory: np.ndarray
-) -> int:
-    """Sieve chunks until none is left, and return how many distances that took. `claimed[0]` counts the
-    chunks that all threads have taken. An empty `mask` allows every row."""
-    work = _start(ledger, queries, room, memory)
-    counters, width = work.counters, ledger.rule.width
+    `claimed[0]` counts the chunks that all threads have taken. An empty `mask` allows every row.
+    """
+    counters, k = work.counters, work.tallies[K]
     indices, lives = scratch(np.int64, STRIPS), scratch(np.int64, STRIPS)
-    lead = max(1, 512 // width)  # strips: about 8 KB of the high plane
+    lead = max(1, 512 // work.rule.width)  # strips: about 8 KB of the high plane
 
     # A way that let too much through is rested for some spans, more each time it fails again.
-    # The coarse test starts at rest, until the floor has had some 30·K rows a query in which to rise.
-    whole_spans, whole_rest, dense_spans, dense_rest = 1 + work.queries * (room - SPARE) // 64, 1, 0, 1
-    length = ledger.table[-1, START] + ledger.table[-1, START + 1]
-    if ledger.bounded and _dense_pays(2.0 * ledger.tallies[0, ROOM] * work.queries, length, work.queries):
+    # The coarse test starts at rest, until the bar has had some 30·K rows a query in which to rise.
+    whole_spans, whole_rest, dense_spans, dense_rest = 1 + work.queries * k // 8, 1, 0, 1
+    if _dense_pays(1.2 * k * work.queries, length, work.queries):
         dense_spans = length  # K is so large a share of the rows that sieving them gains nothing
-    refined_share, chunks_before = 0.0, 0
-    chunk = fetch_add(pointer(claimed, np.int64), 1)
-    for segment in range(ledger.table.shape[0]):
-        columns = columns_at(pointer(ledger.table, np.int64) + segment * FIELDS)
-        chunks = (columns.length + CHUNK - 1) // CHUNK
+    refined_share, chunks_before, seen = 0.0, 0, 0
+    chunk = fetch_add(claimed, 1)
+    for segment in range(work.tallies[SEGMENTS]):
+        columns = columns_at(pointer(work.tallies[TABLE], np.int64) + segment * FIELDS)
+        chunks = (columns.length + chunk_rows - 1) // chunk_rows
         while chunk < chunks_before + chunks:
-            strips = _live_strips(mask, columns, (chunk - chunks_before) * CHUNK, indices, lives)
+            for query in range(work.queries):
+                raise_bar(work, query, true_bar(work, query))
+            start = (chunk - chunks_before) * chunk_rows
+            stop = min(start + chunk_rows, columns.length)
+            strips = _live_strips(work, mask, columns, start, stop, indices, lives)
             for first in range(0, strips, SPAN):
                 last = min(first + SPAN, strips)
                 if dense_spans:
                     dense_spans -= 1
                     for i in range(first, last):
-                        _dense(ledger, work, columns, indices[i], lives[i])
+                        _dense(work, columns, indices[i], lives[i])
                     continue
                 survived, pended = counters[SURVIVED], counters[PENDED]
                 settled, refined = counters[SETTLED], counters[REFINED]
                 for i in range(first, last):
                     later = indices[min(i + lead, strips - 1)]
-                    _sieve(ledger, work, columns, whole_spans == 0, indices[i], lives[i], later)
+                    _sieve(work, columns, whole_spans == 0, indices[i], lives[i], later)
                 rows = (last - first) * STRIP
                 if whole_spans:
                     whole_spans -= 1
@@ -318,13 +276,15 @@ def scan(
                     dense_spans, dense_rest = dense_rest, min(8 * dense_rest, 256)
                 else:
                     dense_rest = 1
-            _resolve(ledger, work, columns, np.int64(0))
-            if whole_spans < 4:  # the coarse test gains most from a fresh floor
-                for query in range(work.queries):
-                    if 16 * work.pending[query] >= room:
-                        _settle(ledger, work, query)
-            chunk = fetch_add(pointer(claimed, np.int64), 1)
+            _resolve(work, columns, np.int64(0))
+            seen += stop - start
+            for query in range(work.queries if whole_spans < 4 else 0):  # the coarse test needs a fresh bar
+                if seen > 2048 * k and 2 * work.pending[query] > k:  # only true hits help other threads
+                    refine_pending(work, query, k)
+                elif work.pending[query] > 2 * k + 4:
+                    thin(work, query)
+            chunk = fetch_add(claimed, 1)
         chunks_before += chunks
-    for query in range(work.queries):
-        _settle(ledger, work, query)
-    return counters[REFINED]
+    for query in range(work.queries):  # other threads bring the rest of the K
+        refine_pending(work, query, (k * seen + length - 1) // length)
+    return seen

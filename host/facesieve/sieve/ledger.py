@@ -1,0 +1,219 @@
+"""The hits of a batch of queries while they are being found.
+
+This and `refine` are the only code that decides what a search returns. A scan can only offer them more
+rows or fewer.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from facesieve.native.jit import frozen, inline, routine
+from facesieve.native.memory import WORDS, Pointer, acquire, aligned, exchange, give_way, pointer, release
+from facesieve.sieve.hits import Hits, Stats, merge
+from facesieve.sieve.order import heapify, sink, sort
+from facesieve.sieve.rows import Rows
+from facesieve.sieve.terms import floor_for
+from facesieve.standard import Features
+from facesieve.standard.distance import Rule, restore_row
+from facesieve.standard.features import Packed
+
+# Each query has a tally, which threads share, so they share one threshold too. Its first cache line changes:
+LOCK, COUNT, LAST_LABEL = range(3)
+LIMIT, FLOOR = range(3, 5)  # float64: the worst distance that can still be a hit, and its floor
+# Its second does not. K is 0 unless a full room means that the query has its K. The last four are addresses.
+SQUARE, K, ROOM, SEGMENTS, TABLE, GROUPS, DISTANCES, LABELS = range(WORDS, 2 * WORDS)
+POINT = 2 * WORDS  # and then comes the restored query
+
+RANGE_ROOM = 1 << 19  # hits that a range search has room for before it knows how many there are
+# Finding a group among the hits is linear, so above this K they are merged afterwards.
+_GROUP_SEARCH = 1 << 14
+_NO_GROUPS = frozen(np.empty(0, np.int32))
+
+
+class Ledger(NamedTuple):
+    """The memory of a batch's search, as kernels take it. They `begin` each query, and `finish` it."""
+
+    rule: Rule
+    table: np.ndarray
+    queries: Packed
+    k: int
+    max_distance: float
+    groups: np.ndarray
+    tallies: np.ndarray
+    firsts: np.ndarray  # (queries + 1,): query i has room for hits from firsts[i] to firsts[i + 1]
+    distances: np.ndarray  # with labels, a query's hits: once they number K, a heap with the worst on top
+    labels: np.ndarray  # row << 32 | group
+
+    @classmethod
+    def new(
+        cls, rows: Rows, queries: Features, k: int | None, max_distance: float, groups: np.ndarray | None
+    ) -> Ledger:
+        """The arguments are those of `Engine.search`."""
+        count, size, rule, kept = len(queries), len(rows), rows.space.rule, _NO_GROUPS
+        if groups is not None:
+            if not (k and k <= _GROUP_SEARCH):
+                k = int(groups.max(initial=0) + len(groups) - np.count_nonzero(groups))  # at most
+            k, kept = (k, frozen(groups)) if k <= _GROUP_SEARCH else (None, kept)
+        room = max(1, min(size + 1, k or RANGE_ROOM // max(1, count)))  # a room that never fills needs no heap
+        return cls(
+            rule,
+            rows.table,
+            queries.packed(),
+            room if k else 0,
+            max(float(max_distance), -1e300),
+            kept,
+            np.empty(count * (POINT + rule.width) + WORDS, np.int64),
+            np.arange(0, (count + 1) * room, room),
+            np.empty(count * room),
+            np.empty(count * room, np.int64),
+        )
+
+    def with_rooms(self, rooms: np.ndarray) -> Ledger:
+        """The same, with empty rooms of these sizes."""
+        firsts = np.concatenate([[0], rooms.cumsum()])
+        return self._replace(firsts=firsts, distances=np.empty(firsts[-1]), labels=np.empty(firsts[-1], np.int64))
+
+    def hits(self, counts: np.ndarray, found: int, stats: Stats, k: int | None, groups: np.ndarray | None) -> Hits:
+        """The answer, from what `close_gaps` gave."""
+        rows, distances = self.labels[:found], self.distances[:found]
+        if 2 * found < len(self.labels):
+            rows, distances = rows.copy(), distances.copy()
+        hits = Hits(rows, distances, counts, stats)
+        return hits if self.k or groups is None else merge([hits], k, groups)
+
+
+@inline
+def tally_of(ledger: Ledger, query: int) -> Pointer:
+    return pointer(aligned(ledger.tallies), np.int64) + query * (POINT + ledger.rule.width)
+
+
+@inline
+def marks(tally: Pointer) -> Pointer:
+    """A tally's floats."""
+    return pointer(tally, np.float64)
+
+
+@inline
+def floor_of(tally: Pointer) -> float:
+    """A key below which a row cannot be a hit. It only rises."""
+    return acquire(marks(tally) + FLOOR)
+
+
+@inline
+def _found(tally: Pointer) -> tuple[Pointer, Pointer]:
+    return pointer(tally[DISTANCES], np.float64), pointer(tally[LABELS], np.int64)
+
+
+@inline
+def move_in(ledger: Ledger, query: int) -> None:
+    """Point a query's tally at its room."""
+    tally, first = tally_of(ledger, query), ledger.firsts[query]
+    tally[DISTANCES] = ledger.distances.ctypes.data + 8 * first
+    tally[LABELS] = ledger.labels.ctypes.data + 8 * first
+    tally[ROOM] = ledger.firsts[query + 1] - first
+
+
+@inline
+def begin(ledger: Ledger, query: int) -> None:
+    tally = tally_of(ledger, query)
+    tally[LOCK], tally[COUNT], tally[LAST_LABEL], tally[K] = 0, 0, 2**63 - 1, ledger.k
+    tally[SEGMENTS], tally[TABLE] = ledger.table.shape[0], ledger.table.ctypes.data
+    tally[GROUPS] = np.int64(ledger.groups.ctypes.data) if ledger.groups.size else 0
+    marks(tally)[LIMIT], marks(tally)[FLOOR] = ledger.max_distance, floor_for(ledger.rule, ledger.max_distance)
+    marks(tally)[SQUARE] = restore_row(ledger.rule, ledger.queries, query, marks(tally) + POINT)
+    move_in(ledger, query)
+
+
+@inline
+def _lock(tally: Pointer) -> None:
+    tries = 0
+    while acquire(tally + LOCK) or exchange(tally + LOCK, 1):
+        tries += 1
+        if tries > 4000:  # the holder must have lost its core
+            give_way()
+
+
+@inline
+def _group_of(tally: Pointer, row: int) -> int:
+    return np.int64(pointer(tally[GROUPS], np.int32)[row]) if tally[GROUPS] else 0
+
+
+@inline
+def _place_of(group: int, labels: Pointer, count: int) -> int:
+    place = -1
+    for i in range(count if group else 0):
+        place = i if labels[i] & 0xFFFFFFFF == group else place
+    return place
+
+
+@inline
+def may_be_hit(tally: Pointer, row: int, distance: float) -> bool:
+    # No lock: the label is read after the limit and written before it, so it is never the older one.
+    limit = acquire(marks(tally) + LIMIT)
+    return (distance < limit) | ((distance == limit) & (row << 32 <= acquire(tally + LAST_LABEL)))
+
+
+@routine
+def keep(rule: Rule, tally: Pointer, rows: Pointer, their_distances: Pointer, size: int) -> None:
+    """Take in rows that `may_be_hit`. With no K, COUNT goes on counting once the room is full."""
+    (distances, labels), k = _found(tally), tally[K]
+    _lock(tally)
+    count = tally[COUNT]
+    for i in range(size):
+        distance, group, full = their_distances[i], _group_of(tally, rows[i]), 0 < k == count
+        label, rival = rows[i] << 32 | group, _place_of(group, labels, count)
+        if rival < 0 and not full:
+            if count < tally[ROOM]:
+                distances[count], labels[count] = distance, label
+            count += 1
+            if count == k:
+                heapify(distances, labels, k)
+        elif (distance, label) < (distances[max(rival, 0)], labels[max(rival, 0)]):
+            sink(distances, labels, count if full else 0, max(rival, 0), distance, label)
+    tally[COUNT] = count
+    if count == k:
+        release(tally + LAST_LABEL, labels[0])
+        release(marks(tally) + LIMIT, distances[0])
+        release(marks(tally) + FLOOR, floor_for(rule, distances[0]))
+    release(tally + LOCK, 0)
+
+
+@inline
+def group_is_ahead(rule: Rule, tally: Pointer, row: int, key: float) -> bool:
+    """Whether a hit of this row's group already beats the row's key."""
+    group, (distances, labels) = _group_of(tally, row), _found(tally)
+    if not group:
+        return False
+    _lock(tally)
+    place = _place_of(group, labels, tally[COUNT])
+    ahead = place >= 0 and key < floor_for(rule, distances[place])
+    release(tally + LOCK, 0)
+    return ahead
+
+
+@inline
+def finish(tally: Pointer, spare: Pointer) -> None:
+    """Sort a query's hits, and turn their labels into rows. `spare` has two words for each."""
+    (distances, labels), count = _found(tally), tally[COUNT] if tally[COUNT] <= tally[ROOM] else 0
+    sort(distances, labels, count, spare)
+    for i in range(count):
+        labels[i] >>= 32
+
+
+@inline
+def close_gaps(ledger: Ledger, counts: np.ndarray) -> int:
+    """Fill in `counts`, bring all hits together, and return their number: -1 if some found no room."""
+    found = 0
+    for query in range(counts.size):
+        tally = tally_of(ledger, query)
+        (distances, labels), counts[query] = _found(tally), tally[COUNT]
+        if found < 0 or tally[COUNT] > tally[ROOM]:
+            found = -1
+            continue
+        for i in range(tally[COUNT] if found < ledger.firsts[query] else 0):
+            ledger.distances[found + i], ledger.labels[found + i] = distances[i], labels[i]
+        found += tally[COUNT]
+    return found
