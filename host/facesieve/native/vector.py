@@ -114,16 +114,18 @@ def gather(_: Any, where: Any, stride: Any) -> Any:
 
 
 @intrinsic
-def convert(_: Any, integers: Any, dtype: Any) -> Any:
-    """Integer lanes, taken as signed, as floats or as integers of another size."""
-    result = VectorType(dtype.instance_type, integers.lanes)
+def convert(_: Any, vector: Any, dtype: Any) -> Any:
+    """Integer lanes, taken as signed, as floats or as integers of another size; or floats as wider ones."""
+    source, result = vector.dtype, VectorType(dtype.instance_type, vector.lanes)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        resize = builder.sext if result.dtype.bitwidth > integers.dtype.bitwidth else builder.trunc
-        change = builder.sitofp if isinstance(result.dtype, types.Float) else resize
+        if isinstance(result.dtype, types.Float):
+            change = builder.fpext if isinstance(source, types.Float) else builder.sitofp
+        else:
+            change = builder.sext if result.dtype.bitwidth > source.bitwidth else builder.trunc
         return change(args[0], context.get_value_type(result))
 
-    return result(integers, dtype), emit
+    return result(vector, dtype), emit
 
 
 @intrinsic

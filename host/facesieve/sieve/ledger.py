@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facesieve.native.jit import frozen, inline, routine
+from facesieve.native.jit import frozen, inline, once, routine
 from facesieve.native.memory import WORDS, Pointer, acquire, aligned, exchange, give_way, pointer, release
 from facesieve.sieve.hits import Hits, Stats, merge
 from facesieve.sieve.order import heapify, sink, sort
@@ -116,7 +116,7 @@ def move_in(ledger: Ledger, query: int) -> None:
     tally[ROOM] = ledger.firsts[query + 1] - first
 
 
-@inline
+@once
 def begin(ledger: Ledger, query: int) -> None:
     tally = tally_of(ledger, query)
     tally[LOCK], tally[COUNT], tally[LAST_LABEL], tally[K] = 0, 0, 2**63 - 1, ledger.k
@@ -150,15 +150,15 @@ def _place_of(group: int, labels: Pointer, count: int) -> int:
 
 
 @inline
-def may_be_hit(tally: Pointer, row: int, distance: float) -> bool:
+def worst_hit(tally: Pointer) -> tuple[float, int]:
+    """A distance and a row such that any later pair is no hit."""
     # No lock: the label is read after the limit and written before it, so it is never the older one.
-    limit = acquire(marks(tally) + LIMIT)
-    return (distance < limit) | ((distance == limit) & (row << 32 <= acquire(tally + LAST_LABEL)))
+    return acquire(marks(tally) + LIMIT), acquire(tally + LAST_LABEL) >> 32
 
 
 @routine
 def keep(rule: Rule, tally: Pointer, rows: Pointer, their_distances: Pointer, size: int) -> None:
-    """Take in rows that `may_be_hit`. With no K, COUNT goes on counting once the room is full."""
+    """Take in rows no later than `worst_hit`. With no K, COUNT goes on counting once the room is full."""
     (distances, labels), k = _found(tally), tally[K]
     _lock(tally)
     count = tally[COUNT]
@@ -194,7 +194,7 @@ def group_is_ahead(rule: Rule, tally: Pointer, row: int, key: float) -> bool:
     return ahead
 
 
-@inline
+@once
 def finish(tally: Pointer, spare: Pointer) -> None:
     """Sort a query's hits, and turn their labels into rows. `spare` has two words for each."""
     (distances, labels), count = _found(tally), tally[COUNT] if tally[COUNT] <= tally[ROOM] else 0
@@ -203,7 +203,7 @@ def finish(tally: Pointer, spare: Pointer) -> None:
         labels[i] >>= 32
 
 
-@inline
+@once
 def close_gaps(ledger: Ledger, counts: np.ndarray) -> int:
     """Fill in `counts`, bring all hits together, and return their number: -1 if some found no room."""
     found = 0

@@ -92,25 +92,31 @@ def read_codes(columns: Columns, width: int, index: int, peak: int, out: Pointer
 
 
 @inline
-def restore_stored(rule: Rule, columns: Columns, index: int, out: Pointer) -> float:
+def stored_at(rule: Rule, columns: Columns, index: int) -> Pointer:
+    """Where the bulk of a row lies."""
+    if columns.kind == INT8:
+        return columns.low + index * (rule.width >> 1)
+    return columns.originals + index * rule.dim * (8 >> columns.kind)
+
+
+@inline
+def restore_stored(rule: Rule, columns: Columns, index: int, out: Pointer, ahead: Pointer) -> float:
     """`restore` for a stored row."""
-    values = columns.originals + index * rule.dim * (8 >> columns.kind)
+    values = stored_at(rule, columns, index)
     if columns.kind == INT8:
         values = scratch(np.uint8, MAX_DIM)
         read_codes(columns, rule.width, index, np.int64(columns.peaks[index]), pointer(values, np.int8))
     scale, offset = np.float64(columns.scalars[index]), np.float64(columns.scalars[columns.capacity + index])
-    return restore(rule, values, columns.kind, scale, offset, out)
+    return restore(rule, values, columns.kind, scale, offset, out, ahead)
 
 
 @inline
-def prefetch_stored(rule: Rule, columns: Columns, index: int) -> None:
-    """Start reading what `restore_stored` will."""
+def prefetch_stored(rule: Rule, columns: Columns, index: int) -> Pointer:
+    """Start reading the scattered parts of a row, and return `stored_at` for the rest."""
     prefetch(columns.scalars + index)
     prefetch(columns.scalars + (columns.capacity + index))
     if columns.kind == INT8:
         prefetch(columns.peaks + index)
-        values, size = columns.low, rule.width >> 1
-    else:
-        values, size = columns.originals, rule.dim * (8 >> columns.kind)
-    for at in range(index * size, (index + 1) * size, LINE):
-        prefetch(values + at)
+        for i in range(rule.width >> 3):
+            prefetch(_high_words(columns, rule.width, index) + i * BLOCK)
+    return stored_at(rule, columns, index)

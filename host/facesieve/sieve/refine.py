@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from facesieve.native.jit import inline, routine
+from facesieve.native.jit import inline, once, routine
 from facesieve.native.memory import Pointer, pointer, scratch
 from facesieve.sieve.ledger import (
     POINT,
@@ -13,21 +13,34 @@ from facesieve.sieve.ledger import (
     group_is_ahead,
     keep,
     marks,
-    may_be_hit,
+    worst_hit,
 )
 from facesieve.sieve.order import cut
 from facesieve.sieve.planes import FIELDS, START, Columns, columns_at, prefetch_stored, restore_stored
 from facesieve.sieve.terms import closeness
 from facesieve.standard import MAX_DIM
-from facesieve.standard.distance import Rule, correct, measure
+from facesieve.standard.distance import Rule, correct, measure_from, sums_with
 
-_RUN = 64  # rows that are refined between two visits to the shared hits
+RUN = 64  # rows that are refined between two visits to the shared hits
 
 
-@inline
-def measured(rule: Rule, tally: Pointer, restored: Pointer, square: float) -> float:
-    """`measure` for a tally's query and a restored row."""
-    return measure(rule, marks(tally) + POINT, marks(tally)[SQUARE], restored, square)
+@routine
+def judge(rule: Rule, tally: Pointer, rows: Pointer, sums: Pointer, squares: Pointer, count: int) -> None:
+    """Keep the hits among at most RUN rows, given each one's `sums_with` the query and its squared norm.
+
+    It leaves each row's `measure` in `sums`. Roots and quotients take far less time here, side by side.
+    """
+    hits, distances, kept = scratch(np.int64, RUN), scratch(np.float64, RUN), np.int64(0)
+    square, (limit, last_row), near = marks(tally)[SQUARE], worst_hit(tally), False
+    for i in range(count):
+        sums[i] = measured = measure_from(rule, sums[i], square, squares[i])
+        near |= correct(rule, measured) <= limit
+    for i in range(count if near else 0):
+        distance = correct(rule, sums[i])
+        hits[kept], distances[kept] = rows[i], distance
+        kept += (distance < limit) | ((distance == limit) & (rows[i] <= last_row))
+    if kept:
+        keep(rule, tally, hits, distances, kept)
 
 
 @inline
@@ -40,26 +53,26 @@ def holder(tally: Pointer, row: int) -> Columns:
     return columns_at(table + low * FIELDS)
 
 
-@routine
+@once
 def _refine(rule: Rule, tally: Pointer, keys: Pointer, rows: Pointer, count: int, width: float) -> tuple[int, int]:
     """`settle` for a run of rows, in their order. Each is fetched while those before it are refined."""
-    restored, distances = scratch(np.float64, MAX_DIM), scratch(np.float64, _RUN)
-    refined, unsound, kept = 0, -1, 0
-    for i in range(-2, count):
+    restored, sums, squares = scratch(np.float64, MAX_DIM), scratch(np.float64, RUN), scratch(np.float64, RUN)
+    refined, unsound = np.int64(0), -1
+    for i in range(count):
+        ahead = pointer(restored, np.uint8)
         if i + 2 < count:
             columns = holder(tally, rows[i + 2])
-            prefetch_stored(rule, columns, rows[i + 2] - columns.start)
-        if i < 0 or group_is_ahead(rule, tally, rows[i], keys[i]):
-            continue
-        key, row, columns = keys[i], rows[i], holder(tally, rows[i])
-        result = measured(rule, tally, restored, restore_stored(rule, columns, row - columns.start, restored))
-        truth = closeness(rule, result)
-        unsound = row if truth > key or truth + width < key < np.inf else unsound
-        rows[kept], distances[kept] = row, correct(rule, result)
-        kept += may_be_hit(tally, row, distances[kept])
-        refined += 1
-    if kept:
-        keep(rule, tally, rows, distances, kept)
+            ahead = prefetch_stored(rule, columns, rows[i + 2] - columns.start)
+        if not group_is_ahead(rule, tally, rows[i], keys[i]):
+            columns = holder(tally, rows[i])
+            squares[refined] = restore_stored(rule, columns, rows[i] - columns.start, restored, ahead)
+            sums[refined] = sums_with(rule, marks(tally) + POINT, restored, restored)[0]
+            keys[refined], rows[refined] = keys[i], rows[i]
+            refined += 1
+    judge(rule, tally, rows, sums, squares, refined)
+    for i in range(refined):
+        truth = closeness(rule, sums[i])
+        unsound = rows[i] if (truth > keys[i]) | (truth + width < keys[i] < np.inf) else unsound
     return refined, unsound
 
 
@@ -75,13 +88,13 @@ def settle(
     Returns how many rows it refined, and a row whose true closeness was above its key, or more than `width`
     below a finite key, which no sound scan can produce; otherwise -1.
     """
-    run_keys, run_rows = scratch(np.float64, _RUN), scratch(np.int64, _RUN)
+    run_keys, run_rows = scratch(np.float64, RUN), scratch(np.int64, RUN)
     refined, unsound, wave = 0, -1, 2 + (wanted >> 2)
     while count:
         least, at, left = cut(keys, count, wanted), 0, 0
         while at < count:
             floor, size = floor_of(tally) - bias, 0
-            while at < count and size < _RUN:  # with no branch on a key, since none can be predicted
+            while at < count and size < RUN:  # with no branch on a key, since none can be predicted
                 key, row = keys[at], rows[at]
                 keys[left], rows[left], run_keys[size], run_rows[size] = key, row, key + bias, row
                 left += key < least

@@ -30,7 +30,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facesieve.native.jit import inline, kernel, routine
+from facesieve.native.jit import inline, kernel, once, routine
 from facesieve.native.memory import Pointer, pointer, scratch
 from facesieve.native.vector import Vector, largest, load, maximum, multiply_add, splat
 from facesieve.standard import MAX_DIM, Features, Space
@@ -178,7 +178,7 @@ def _fill_terms(
     return slack
 
 
-@routine
+@once
 def bound_row(rule: Rule, centre: Pointer, features: Packed, row: int, codes: Pointer, terms: Pointer) -> int:
     """Fill in a row's codes and five terms, and return the int8 value that a code of 127 stands for."""
     y, exact = scratch(np.float64, MAX_DIM), scratch(np.float64, MAX_DIM)
@@ -200,7 +200,7 @@ def bound_row(rule: Rule, centre: Pointer, features: Packed, row: int, codes: Po
         scale, offset = scalars_of(features, row)
         scale, offset = _term(scale * unit / gain), _term(offset * unit)
     else:
-        peak, scale, offset = 127, _quantise(y, rule.width, 127, exact), 0.0
+        peak, scale, offset = 127, _quantise(y, rule.width, np.int64(127), exact), 0.0
     for i in range(rule.width):
         codes[i] = np.int32(exact[i])
     slack = _fill_terms(rule, y, radius, exact, 128, scale, offset, terms)
@@ -221,7 +221,7 @@ def _bound_halves(
         radius, scale, offset = _norm(y, rule.width), 1.0, 0.0
         if features.kind in (FLOAT16, INT8):
             values = pointer(features.values, np.uint8) + row * features.values.shape[1]
-            restore(raw, values, features.kind, 1.0, 0.0, exact)
+            restore(raw, values, features.kind, 1.0, 0.0, exact, values)
             scale, offset = scalars_of(features, row)
             scale, offset = scale * unit, offset * unit
             for i in range(rule.dim):

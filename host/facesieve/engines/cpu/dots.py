@@ -3,14 +3,12 @@
 Sums are of the bytes as stored, 128 above the codes; the scan takes that off afterwards.
 """
 
-from typing import Any
-
 import numpy as np
 
 from facesieve.engines.cpu.isa import PATH, add_outer, add_products, store_tile, transpose, zero_tile
-from facesieve.native.jit import inline, routine
+from facesieve.native.jit import inline, routine, stay_apart
 from facesieve.native.memory import LINE, Pointer, prefetch, scratch
-from facesieve.native.vector import load, splat, store, total
+from facesieve.native.vector import Vector, load, splat, store, total
 from facesieve.sieve.planes import BLOCK
 
 STRIP = 2 * BLOCK
@@ -24,30 +22,38 @@ def _fetch(ahead: Pointer, step: int, pace: int) -> None:
     prefetch(ahead + (2 * step + 1) * pace)
 
 
-def _high_dots(count: int) -> Any:
-    vectors = 2 * count
-
-    @routine
-    def high_dots(
-        high: Pointer, width: int, queries: Pointer, out: Pointer, ahead: Pointer, pace: int
-    ) -> None:
-        """Write 32 sums over the high plane for each of `count` queries, whose codes are woven by fours.
-
-        Meanwhile it prefetches `pace / 64` of a strip at `ahead`, so that memory works while the
-        multipliers do.
-        """
-        tile, steps = zero_tile(vectors), width >> 3
-        for step in range(steps):
-            _fetch(ahead, step, pace)
-            first, second = load(high + step * LINE, LINE), load(high + (steps + step) * LINE, LINE)
-            tile = add_outer(tile, first & 0xF0, second & 0xF0, queries + step * count)
-            tile = add_outer(tile, first << 4, second << 4, queries + (steps + step) * count)
-        store_tile(out, tile)
-
-    return high_dots
+@inline
+def _high_step(high: Pointer, steps: int, step: int) -> tuple[Vector, Vector]:
+    return load(high + step * LINE, LINE), load(high + (steps + step) * LINE, LINE)
 
 
-narrow_high_dots, wide_high_dots = _high_dots(1), _high_dots(WIDE)
+@routine
+def wide_high_dots(high: Pointer, width: int, queries: Pointer, out: Pointer, ahead: Pointer, pace: int) -> None:
+    """Write 32 sums over the high plane for each of WIDE queries, whose codes are woven by fours.
+
+    Meanwhile it prefetches `pace / 64` of a strip at `ahead`, so that memory works while the multipliers do.
+    """
+    stay_apart()
+    tile, steps = zero_tile(_WIDE_VECTORS), width >> 3
+    for step in range(steps):
+        _fetch(ahead, step, pace)
+        first, second = _high_step(high, steps, step)
+        tile = add_outer(tile, first & 0xF0, second & 0xF0, queries + step * WIDE)
+        tile = add_outer(tile, first << 4, second << 4, queries + (steps + step) * WIDE)
+    store_tile(out, tile)
+
+
+@routine
+def narrow_high_dots(high: Pointer, width: int, query: Pointer, out: Pointer, ahead: Pointer, pace: int) -> None:
+    """`wide_high_dots` for one query. Each half of a byte has its own sums, so that neither waits."""
+    stay_apart()
+    upper, lower, steps = zero_tile(2), zero_tile(2), width >> 3
+    for step in range(steps):
+        _fetch(ahead, step, pace)
+        first, second = _high_step(high, steps, step)
+        upper = add_outer(upper, first & 0xF0, second & 0xF0, query + step)
+        lower = add_outer(lower, first << 4, second << 4, query + (steps + step))
+    store_tile(out, (upper[0] + lower[0], upper[1] + lower[1]))
 
 
 @routine
@@ -56,6 +62,7 @@ def joined_dots(
 ) -> None:
     """`wide_high_dots` for a joined strip. It prefetches one plane and then the other, since memory is
     fastest in a single stream."""
+    stay_apart()
     tile, steps = zero_tile(_WIDE_VECTORS), width >> 3
     for plane in ahead:
         for step in range(steps):

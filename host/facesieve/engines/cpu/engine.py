@@ -45,7 +45,7 @@ class CpuEngine:
             return Hits.empty(count, "cpu")
         if k is None and max_distance == math.inf and groups is None:  # there is a limit to the hits after all
             k = 1 + (len(rows) if mask is None else int(np.count_nonzero(mask)))
-        plan = teams.plan(len(rows), rows.space.width, count, k or 0, self.threads)
+        plan = teams.plan(len(rows), rows.space.width, count, k or 0, max_distance < math.inf, self.threads)
 
         def in_batches(size: int) -> Hits:
             batches = (queries[start : start + size] for start in range(0, count, size))

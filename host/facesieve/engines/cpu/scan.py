@@ -20,24 +20,23 @@ from facesieve.engines.cpu.dots import (
 )
 from facesieve.engines.cpu.isa import PATH
 from facesieve.engines.cpu.survivors import (
+    MOST,
     PENDED,
     REFINED,
     RESOLVED,
     SETTLED,
     SURVIVED,
     Work,
-    raise_bar,
-    refine_pending,
+    pend,
     tally,
     thin,
-    true_bar,
 )
 from facesieve.native.jit import inline, once, routine
 from facesieve.native.memory import LINE, Pointer, fetch_add, pointer, prefetch, scratch
 from facesieve.native.vector import at_least, convert, count_bits, load, lowest_bit, splat, store
-from facesieve.sieve.ledger import SEGMENTS, TABLE, K, keep, may_be_hit
-from facesieve.sieve.planes import FIELDS, Columns, columns_at, prefetch_stored, restore_stored
-from facesieve.sieve.refine import measured
+from facesieve.sieve.ledger import POINT, SEGMENTS, TABLE, K, marks
+from facesieve.sieve.planes import FIELDS, Columns, columns_at, restore_stored, stored_at
+from facesieve.sieve.refine import judge
 from facesieve.sieve.terms import (
     COARSE_ERROR,
     COARSE_MIDDLE,
@@ -49,31 +48,17 @@ from facesieve.sieve.terms import (
     key_less_bias,
 )
 from facesieve.standard import MAX_DIM
-from facesieve.standard.distance import correct
-from facesieve.standard.features import INT8
+from facesieve.standard.distance import LEAD, sums_with
+from facesieve.standard.features import FLOAT16, INT8
 
 STRIPS = 128  # the most in a chunk, which is what a thread claims
 SPAN = 8  # strips between choices of how to sieve
 LAG = 16  # coarse survivors wait for this many more, so that their low plane has arrived
-NARROW = 2 if WIDE > 2 else 1  # batches up to this size go one query at a time
+NARROW = 3 if WIDE > 2 else 1  # batches up to this size go one query at a time
+SPARSE = 4  # the most rows of a strip that may be less to read than the strip
 
 _BYTE_BIAS = PATH.bias
 _JOINED, _SUMS = STRIP * MAX_DIM, STRIP * WIDE
-
-
-@routine
-def _pend(work: Work, query: int, first_row: int, chosen: int, their_keys: Pointer) -> None:
-    """Make survivors of the rows of a strip that have a bit in `chosen`."""
-    keys, rows, count = work.keys + query * work.room, work.rows + query * work.room, work.pending[query]
-    work.counters[PENDED] += count_bits(chosen)
-    while chosen:
-        lane = lowest_bit(chosen)
-        chosen &= chosen - 1
-        keys[count], rows[count] = their_keys[lane], first_row + lane
-        count += 1
-    work.pending[query] = count
-    if count > work.room - STRIP:
-        thin(work, query)
 
 
 @routine
@@ -98,7 +83,7 @@ def _resolve(work: Work, columns: Columns, keep: int) -> None:
         passed = at_least(keys, work.bars[query])
         if passed:
             store(key, keys)
-            _pend(work, query, columns.start + index, passed, key)
+            pend(work, query, columns.start + index, passed, key)
 
 
 @once
@@ -157,7 +142,7 @@ def _sieve(work: Work, columns: Columns, coarse: bool, index: int, live: int, la
             passed = at_least(keys, work.bars[query]) & live
             if passed and not coarse:
                 store(found, keys)
-                _pend(work, query, columns.start + index, passed, found)
+                pend(work, query, columns.start + index, passed, found)
             while passed and coarse:
                 lane = lowest_bit(passed)
                 passed &= passed - 1
@@ -168,26 +153,22 @@ def _sieve(work: Work, columns: Columns, coarse: bool, index: int, live: int, la
 def _dense(work: Work, columns: Columns, index: int, live: int) -> None:
     """Refine a strip's `live` rows for every query, as many rows at a time as fit the first cache."""
     rule, restored = work.rule, scratch(np.float64, MAX_DIM)
-    squares, rows = scratch(np.float64, STRIP), scratch(np.int64, STRIP)
-    distances, hits = scratch(np.float64, STRIP), scratch(np.int64, STRIP)
-    lead = 1 + 1024 // rule.width
+    squares, sums, rows = scratch(np.float64, STRIP), scratch(np.float64, STRIP), scratch(np.int64, STRIP)
     while live:
-        count = 0
+        count = np.int64(0)
         while live and (count + 1) * rule.width <= MAX_DIM:
             at = index + lowest_bit(live)
             live &= live - 1
-            prefetch_stored(rule, columns, min(at + lead, columns.capacity - 1))
-            squares[count] = restore_stored(rule, columns, at, restored + count * rule.width)
+            ahead = stored_at(rule, columns, at) + LEAD
+            squares[count] = restore_stored(rule, columns, at, restored + count * rule.width, ahead)
             rows[count] = columns.start + at
             count += 1
         for query in range(work.queries):
-            its_tally, kept = tally(work, query), 0
-            for i in range(count):
-                distance = correct(rule, measured(rule, its_tally, restored + i * rule.width, squares[i]))
-                hits[kept], distances[kept] = rows[i], distance
-                kept += may_be_hit(its_tally, rows[i], distance)
-            if kept:
-                keep(rule, its_tally, hits, distances, kept)
+            point = marks(tally(work, query)) + POINT
+            for i in range(0, count, 2):
+                first, second = restored + i * rule.width, restored + min(i + 1, count - 1) * rule.width
+                sums[i], sums[i + 1] = sums_with(rule, point, first, second)
+            judge(rule, tally(work, query), rows, sums, squares, count)
         work.counters[REFINED] += count * work.queries
 
 
@@ -207,7 +188,8 @@ def _live_strips(
     """
     count, unbounded = 0, scratch(np.float32, STRIP)
     store(unbounded, splat(np.float32(np.inf), STRIP))
-    few = (1 if columns.kind == INT8 else 1 << columns.kind) // work.queries
+    few = (1 if columns.kind == INT8 else SPARSE >> (FLOAT16 - columns.kind)) // work.queries
+    few = min(few, (work.room - work.full) // STRIPS)  # the plan may be for a larger team
     for index in range(start, stop, STRIP):
         size, flags = min(STRIP, stop - index), pointer(mask, np.uint8) + (columns.start + index)
         live = (1 << size) - 1
@@ -215,7 +197,7 @@ def _live_strips(
             live = at_least(load(flags, STRIP), 1)
             if live and count_bits(live) <= few:
                 for query in range(work.queries):
-                    _pend(work, query, columns.start + index, live, unbounded)
+                    pend(work, query, columns.start + index, live, unbounded)
                 continue
         elif mask.size:
             for i in range(size):
@@ -226,7 +208,7 @@ def _live_strips(
 
 
 @once
-def scan(work: Work, mask: np.ndarray, length: int, chunk_rows: int, claimed: Pointer) -> int:
+def scan(work: Work, mask: np.ndarray, length: int, expected: int, chunk_rows: int, claimed: Pointer) -> int:
     """Sieve and refine chunks of the `length` rows until none is left, and return how many rows they had.
 
     `claimed[0]` counts the chunks that all threads have taken. An empty `mask` allows every row.
@@ -237,8 +219,8 @@ def scan(work: Work, mask: np.ndarray, length: int, chunk_rows: int, claimed: Po
 
     # A way that let too much through is rested for some spans, more each time it fails again.
     # The coarse test starts at rest, until the bar has had some 30·K rows a query in which to rise.
-    whole_spans, whole_rest, dense_spans, dense_rest = 1 + work.queries * k // 8, 1, 0, 1
-    if _dense_pays(1.2 * k * work.queries, length, work.queries):
+    whole_spans, whole_rest, dense_spans, dense_rest = 1 + work.queries * expected // 8, 1, 0, 1
+    if _dense_pays(1.2 * expected * work.queries, length, work.queries):
         dense_spans = length  # K is so large a share of the rows that sieving them gains nothing
     refined_share, chunks_before, seen = 0.0, 0, 0
     chunk = fetch_add(claimed, 1)
@@ -246,11 +228,13 @@ def scan(work: Work, mask: np.ndarray, length: int, chunk_rows: int, claimed: Po
         columns = columns_at(pointer(work.tallies[TABLE], np.int64) + segment * FIELDS)
         chunks = (columns.length + chunk_rows - 1) // chunk_rows
         while chunk < chunks_before + chunks:
-            for query in range(work.queries):
-                raise_bar(work, query, true_bar(work, query))
             start = (chunk - chunks_before) * chunk_rows
             stop = min(start + chunk_rows, columns.length)
             strips = _live_strips(work, mask, columns, start, stop, indices, lives)
+            # The coarse test needs a fresh bar. In a long scan true hits cost little, and help other threads.
+            long = seen > 2048 * k
+            most = work.full if whole_spans >= 4 else min(work.full, k >> 1 if long else 2 * k + 4)
+            thin(work, most, work.guessing and not (long and whole_spans < 4), k)
             for first in range(0, strips, SPAN):
                 last = min(first + SPAN, strips)
                 if dense_spans:
@@ -263,10 +247,12 @@ def scan(work: Work, mask: np.ndarray, length: int, chunk_rows: int, claimed: Po
                 for i in range(first, last):
                     later = indices[min(i + lead, strips - 1)]
                     _sieve(work, columns, whole_spans == 0, indices[i], lives[i], later)
+                    if counters[MOST] > work.full:
+                        thin(work, work.full, work.guessing, k)
                 rows = (last - first) * STRIP
                 if whole_spans:
                     whole_spans -= 1
-                elif counters[SURVIVED] - survived > 0.35 * rows:
+                elif counters[SURVIVED] - survived > 0.35 * rows * (work.queries if work.queries <= NARROW else 1):
                     whole_spans, whole_rest = whole_rest, min(2 * whole_rest, 128)
                 else:
                     whole_rest = 1
@@ -278,13 +264,7 @@ def scan(work: Work, mask: np.ndarray, length: int, chunk_rows: int, claimed: Po
                     dense_rest = 1
             _resolve(work, columns, np.int64(0))
             seen += stop - start
-            for query in range(work.queries if whole_spans < 4 else 0):  # the coarse test needs a fresh bar
-                if seen > 2048 * k and 2 * work.pending[query] > k:  # only true hits help other threads
-                    refine_pending(work, query, k)
-                elif work.pending[query] > 2 * k + 4:
-                    thin(work, query)
             chunk = fetch_add(claimed, 1)
         chunks_before += chunks
-    for query in range(work.queries):  # other threads bring the rest of the K
-        refine_pending(work, query, (k * seen + length - 1) // length)
+    thin(work, np.int64(0), np.bool_(False), (k * seen + length - 1) // length)  # other threads bring the rest of the K
     return seen

@@ -9,15 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facesieve.native.jit import inline, routine
+from facesieve.native.jit import inline, once, routine
 from facesieve.native.memory import Pointer, scratch
+from facesieve.native.vector import count_bits, lowest_bit
 from facesieve.sieve.ledger import K, POINT, floor_of
 from facesieve.sieve.order import cut
 from facesieve.sieve.refine import holder, reaching, settle
 from facesieve.sieve.terms import BIAS, ERROR, RADIUS, overshoot
 from facesieve.standard.distance import Rule
 
-SURVIVED, RESOLVED, PENDED, SETTLED, REFINED = range(5)  # a thread's counters
+# A thread's counters. MOST is the most survivors that any query has had since they were last thinned.
+SURVIVED, RESOLVED, PENDED, SETTLED, REFINED, MOST = range(6)
 _SAMPLE = 16  # rows whose terms size a guess
 
 
@@ -32,7 +34,8 @@ class Work(NamedTuple):
     terms: Pointer  # float64 (queries, 6)
     short_terms: Pointer  # float32 (queries, 4): the first four again
     guessing: bool
-    room: int
+    full: int  # survivors that a query may have before they are thinned
+    room: int  # and those that may come before the next chance to
     keys: Pointer  # with rows, (queries, room): survivors that are yet to be refined
     rows: Pointer
     pending: Pointer  # how many those are, for each query
@@ -57,37 +60,51 @@ def raise_bar(work: Work, query: int, bar: np.float32) -> None:
     work.bars[query] = bar if bar > work.bars[query] else work.bars[query]
 
 
-@routine
-def refine_pending(work: Work, query: int, wanted: int) -> None:
-    """Settle a query's survivors, beginning with the best `wanted`."""
-    count, at, bias = work.pending[query], query * work.room, work.terms[6 * query + BIAS]
-    keys, rows, wanted = work.keys + at, work.rows + at, wanted if wanted else count
-    work.counters[REFINED] += settle(work.rule, tally(work, query), keys, bias, rows, count, wanted, np.inf)[0]
-    work.counters[SETTLED] += count
-    work.pending[query] = 0
-    raise_bar(work, query, true_bar(work, query))
-
-
-@routine
-def thin(work: Work, query: int) -> None:
-    """Raise a query's bar and make room for more survivors: by a guess if that will do, or by refining."""
+@inline
+def pend(work: Work, query: int, first_row: int, chosen: int, their_keys: Pointer) -> None:
+    """Make survivors of the rows of a strip that have a bit in `chosen`."""
     keys, rows, count = work.keys + query * work.room, work.rows + query * work.room, work.pending[query]
-    k, sample = tally(work, query)[K], scratch(np.int32, _SAMPLE)
-    least = cut(keys, count, k) if work.guessing else -np.inf
-    if least > -np.inf:
-        at, sampled, gap = 0, 0, 0.0
-        while at < count and sampled < _SAMPLE:
-            sample[sampled] = rows[at]
-            sampled += keys[at] >= least
-            at += 1
-        for i in range(sampled):
-            columns = holder(tally(work, query), sample[i])
-            terms = columns.terms + (sample[i] - columns.start)
-            radius, error = terms[RADIUS * columns.capacity], terms[ERROR * columns.capacity]
-            gap = max(gap, overshoot(radius, error, work.terms + 6 * query))
-        raise_bar(work, query, np.float32(least - gap))
-        work.pending[query] = left = reaching(keys, rows, count, work.bars[query])
+    work.counters[PENDED] += count_bits(chosen)
+    while chosen:
+        lane = lowest_bit(chosen)
+        chosen &= chosen - 1
+        keys[count], rows[count] = their_keys[lane], first_row + lane
+        count += 1
+    work.pending[query], work.counters[MOST] = count, max(work.counters[MOST], count)
+
+
+@once
+def _guess(work: Work, query: int, keys: Pointer, rows: Pointer, count: int) -> np.float32:
+    """A bar that K of the survivors should truly reach, or minus infinity."""
+    least, sample = cut(keys, count, tally(work, query)[K]), scratch(np.int64, _SAMPLE)
+    at, sampled, gap = 0, 0, 0.0
+    while at < count and sampled < _SAMPLE:
+        sample[sampled] = rows[at]
+        sampled += keys[at] >= least
+        at += 1
+    for i in range(sampled):
+        columns = holder(tally(work, query), sample[i])
+        terms = columns.terms + (sample[i] - columns.start)
+        radius, error = terms[RADIUS * columns.capacity], terms[ERROR * columns.capacity]
+        gap = max(gap, overshoot(radius, error, work.terms + 6 * query))
+    return np.float32(least - gap)
+
+
+@routine
+def thin(work: Work, most: int, guessing: bool, wanted: int) -> None:
+    """Raise the bar of each query that has more than `most` survivors: by a guess, if that is allowed and
+    drops enough of them, or else by settling them, the `wanted` best first."""
+    work.counters[MOST] = 0
+    for query in range(work.queries):
+        keys, rows, count = work.keys + query * work.room, work.rows + query * work.room, work.pending[query]
+        left = count
+        if count > most and guessing:
+            raise_bar(work, query, _guess(work, query, keys, rows, count))
+            left = reaching(keys, rows, count, np.float64(work.bars[query]))
+        if count > most and (not guessing or 4 * left > 3 * min(count, work.full)):
+            bias, first = work.terms[6 * query + BIAS], wanted if wanted else left
+            work.counters[REFINED] += settle(work.rule, tally(work, query), keys, bias, rows, left, first, np.inf)[0]
+            left = 0
+        raise_bar(work, query, true_bar(work, query))
         work.counters[SETTLED] += count - left
-        if 4 * left <= 3 * count:
-            return
-    refine_pending(work, query, k)
+        work.pending[query] = left

@@ -10,7 +10,7 @@ import numpy as np
 
 from facesieve.engines.cpu.dots import STRIP, WIDE
 from facesieve.engines.cpu.isa import PATH
-from facesieve.engines.cpu.scan import LAG, NARROW, SPAN, STRIPS, scan
+from facesieve.engines.cpu.scan import LAG, NARROW, SPAN, SPARSE, STRIPS, scan
 from facesieve.engines.cpu.survivors import REFINED, Work, true_bar
 from facesieve.native.jit import kernel, once
 from facesieve.native.memory import WORDS, Pointer, aligned, fetch_add, pointer
@@ -35,29 +35,32 @@ class Plan(NamedTuple):
     queries: int  # of each team
     threads: int  # of each team
     chunk: int  # rows
-    room: int  # for a query's unrefined survivors
+    expected: int  # hits of a query
+    full: int  # with room, as in Work
+    room: int
     shared: int  # a team's memory, which is followed by its threads'
     own: int  # a thread's
 
 
 @lru_cache(256)
-def plan(rows: int, width: int, count: int, k: int, threads: int) -> Plan:
-    """The plan for a first batch of `count` queries. `k` is 0 for a range search. Costs are in ns."""
-    size, k = rows * width, min(k, rows)
+def plan(rows: int, width: int, count: int, k: int, limited: bool, threads: int) -> Plan:
+    """The plan for a first batch of `count` queries. `k` is 0 for a range search, and `limited` says that
+    there is a threshold, which most often leaves few hits. Costs are in ns."""
+    size, survivors, k = rows * width, min(4 * k, rows), min(k, 16 if limited else rows)
     reading = size // 80
     threads = max(1, min(threads, (reading + count * (size // 450 + 1000 + k * width // 5)) // 8000))
     # Each further team reads all the rows again. Each further thread of a team has its own best keys to find.
     teams = min(threads, math.ceil(count / WIDE)) if count * (1500 + 50 * k) > reading else 1
-    survivors = min(4 * k, rows)
     most = max(WIDE, min(MAX_TEAM, _MEMORY // (threads * max(10 * width, 8 * survivors))))
     queries = min(count, math.ceil(count / teams / math.ceil(count / teams / most) / WIDE) * WIDE)
     teams, spans = min(teams, math.ceil(count / queries)), math.ceil(rows / (SPAN * STRIP))
     threads = min(threads // teams, spans)
     chunk = STRIP * (STRIPS if threads == 1 else min(STRIPS, SPAN * math.ceil(spans / (8 * threads))))
-    room = STRIP * (2 + math.ceil(min(survivors, _MEMORY // (8 * teams * threads * queries)) / STRIP))
+    full = STRIP * (1 + math.ceil(min(survivors, _MEMORY // (8 * teams * threads * queries)) / STRIP))
+    room = full + STRIP + 2 * LAG + SPARSE // queries * STRIPS
     shared = WORDS + (2 * queries + WIDE) * width // 8 + WORDS * queries
     own = WORDS * math.ceil((WORDS + 3 * LAG + queries * (2 + room)) / WORDS)
-    return Plan(teams, queries, threads, chunk, room, shared, own)
+    return Plan(teams, queries, threads, chunk, k, full, room, shared, own)
 
 
 @once
@@ -78,6 +81,7 @@ def _work(ledger: Ledger, plan: Plan, first: int, count: int, team: Pointer, ran
         pointer(terms, np.float64),
         pointer(terms + 6 * count, np.float32),
         guessing and ledger.k > 0 and ledger.groups.size == 0,  # K keys need not be K groups
+        plan.full,
         plan.room,
         keys,
         pointer(keys + count * plan.room, np.int32),
@@ -143,7 +147,7 @@ def search(
             start = fetch_add(team + TO_BEGIN, WIDE)
         wait_for(team + BEGUN, count)
 
-        seen, held = scan(work, mask, length, plan.chunk, team + TO_SCAN), True
+        seen, held = scan(work, mask, length, plan.expected, plan.chunk, team + TO_SCAN), True
         for query in range(count):
             held &= not work.bars[query] > true_bar(work, query)
         result += work.counters[REFINED] + (0 if held else _BAD_GUESS)
