@@ -66,7 +66,9 @@ def _roster() -> int:
     _rosters.append(memory)
     with suppress(RuntimeError):  # the interpreter is shutting down, or the system is out of threads
         for helper in range(helpers):
-            threading.Thread(None, _serve, f"facesieve-{helper}", (memory, helpers, helper), daemon=True).start()
+            threading.Thread(
+                None, _serve, f"facesieve-{helper}", (memory, helpers, helper), daemon=True
+            ).start()
     return address
 
 
@@ -96,7 +98,9 @@ def this_call(_: Any) -> Any:
 
         job = cgutils.alloca_once(builder, record)
         words = [builder.ptrtoint(entry, I64), builder.ptrtoint(job, I64), *[I64(0)] * (WORDS - 2)]
-        builder.store(cgutils.make_anonymous_struct(builder, [cgutils.pack_array(builder, words), *arguments]), job)
+        builder.store(
+            cgutils.make_anonymous_struct(builder, [cgutils.pack_array(builder, words), *arguments]), job
+        )
         return builder.bitcast(job, I64.as_pointer())
 
     return types.CPointer(types.int64)(), emit

@@ -107,7 +107,9 @@ def gather(_: Any, where: Any, stride: Any) -> Any:
         words = ir.Constant(ir.VectorType(I32, 16), None)
         for lane in range(16):  # plain loads, since gather instructions are slower on many CPUs
             address = builder.gep(args[0], [I32(lane * stride.literal_value)])
-            words = builder.insert_element(words, builder.load(builder.bitcast(address, I32.as_pointer())), I32(lane))
+            words = builder.insert_element(
+                words, builder.load(builder.bitcast(address, I32.as_pointer())), I32(lane)
+            )
         return builder.bitcast(words, context.get_value_type(result))
 
     return result(types.CPointer(types.uint8), stride), emit

@@ -58,8 +58,8 @@ class Collector:
 
     def hits(self, engine: str, passes: int) -> Hits:
         """The answer. The collector cannot be used afterwards."""
-        counts = self._tallies[:, COUNT].copy()
-        found = _finish(self._ledger, counts, np.empty(2 * counts.max(), np.int64))
+        counts = np.empty(len(self._tallies), np.int64)
+        found = _finish(self._ledger, counts)
         return self._ledger.hits(counts, found, Stats(engine, passes, self.refined), self._k, self._groups)
 
 
@@ -74,7 +74,8 @@ def _move(old: Ledger, new: Ledger) -> None:
     for query in range(old.firsts.size - 1):
         source, target = old.firsts[query], new.firsts[query]
         for i in range(tally_of(old, query)[COUNT]):
-            new.distances[target + i], new.labels[target + i] = old.distances[source + i], old.labels[source + i]
+            for part in range(2):
+                new.candidates[part, target + i] = old.candidates[part, source + i]
         move_in(new, query)
 
 
@@ -92,7 +93,7 @@ def _offer(
 
 
 @kernel
-def _finish(ledger: Ledger, counts: np.ndarray, spare: np.ndarray) -> int:
+def _finish(ledger: Ledger, counts: np.ndarray) -> int:
     for query in range(counts.size):
-        finish(tally_of(ledger, query), pointer(spare, np.int64))
+        finish(ledger, query)
     return close_gaps(ledger, counts)

@@ -13,7 +13,7 @@ import numpy as np
 from facesieve.native.jit import frozen, inline, once, routine
 from facesieve.native.memory import WORDS, Pointer, acquire, aligned, exchange, give_way, pointer, release
 from facesieve.sieve.hits import Hits, Stats, merge
-from facesieve.sieve.order import heapify, sink, sort
+from facesieve.sieve.order import select, sort
 from facesieve.sieve.rows import Rows
 from facesieve.sieve.terms import floor_for
 from facesieve.standard import Features
@@ -21,9 +21,9 @@ from facesieve.standard.distance import Rule, restore_row
 from facesieve.standard.features import Packed
 
 # Each query has a tally, which threads share, so they share one threshold too. Its first cache line changes:
-LOCK, COUNT, LAST_LABEL = range(3)
-LIMIT, FLOOR = range(3, 5)  # float64: the worst distance that can still be a hit, and its floor
-# Its second does not. K is 0 unless a full room means that the query has its K. The last four are addresses.
+LOCK, COUNT, CHANGED, LAST_LABEL = range(4)
+LIMIT, FLOOR = range(4, 6)  # float64: the worst distance that can still be a hit, and its floor
+# Its second does not. K is 0 if every row in range is kept. The last four are addresses.
 SQUARE, K, ROOM, SEGMENTS, TABLE, GROUPS, DISTANCES, LABELS = range(WORDS, 2 * WORDS)
 POINT = 2 * WORDS  # and then comes the restored query
 
@@ -43,9 +43,10 @@ class Ledger(NamedTuple):
     max_distance: float
     groups: np.ndarray
     tallies: np.ndarray
-    firsts: np.ndarray  # (queries + 1,): query i has room for hits from firsts[i] to firsts[i + 1]
-    distances: np.ndarray  # with labels, a query's hits: once they number K, a heap with the worst on top
-    labels: np.ndarray  # row << 32 | group
+    firsts: np.ndarray  # (queries + 1,): query i has room for candidates from firsts[i] to firsts[i + 1]
+    candidates: np.ndarray  # int64 (2, firsts[-1]): their distances, and their labels, row << 32 | group
+    rows: np.ndarray  # with distances, the hits: K for each query, or as many as its room
+    distances: np.ndarray
 
     @classmethod
     def new(
@@ -57,30 +58,36 @@ class Ledger(NamedTuple):
             if not (k and k <= _GROUP_SEARCH):
                 k = int(groups.max(initial=0) + len(groups) - np.count_nonzero(groups))  # at most
             k, kept = (k, frozen(groups)) if k <= _GROUP_SEARCH else (None, kept)
-        room = max(1, min(size + 1, k or RANGE_ROOM // max(1, count)))  # a room that never fills needs no heap
+        k = min(k, size) if k else 0
+        # Candidates beyond K are dropped only when the room is full, which takes less time than a heap would.
+        room = max(1, min(size, k + k // 2 + 8 if k else RANGE_ROOM // max(1, count)))
         return cls(
             rule,
             rows.table,
             queries.packed(),
-            room if k else 0,
+            k,
             max(float(max_distance), -1e300),
             kept,
             np.empty(count * (POINT + rule.width) + WORDS, np.int64),
             np.arange(0, (count + 1) * room, room),
-            np.empty(count * room),
-            np.empty(count * room, np.int64),
+            np.empty((2, count * room), np.int64),
+            np.empty(count * (k or room), np.int64),
+            np.empty(count * (k or room)),
         )
 
     def with_rooms(self, rooms: np.ndarray) -> Ledger:
-        """The same, with empty rooms of these sizes."""
+        """The same, if it has no K, with empty rooms of these sizes."""
         firsts = np.concatenate([[0], rooms.cumsum()])
-        return self._replace(firsts=firsts, distances=np.empty(firsts[-1]), labels=np.empty(firsts[-1], np.int64))
+        candidates, rows = np.empty((2, firsts[-1]), np.int64), np.empty(firsts[-1], np.int64)
+        return self._replace(firsts=firsts, candidates=candidates, rows=rows, distances=np.empty(len(rows)))
 
-    def hits(self, counts: np.ndarray, found: int, stats: Stats, k: int | None, groups: np.ndarray | None) -> Hits:
+    def hits(
+        self, counts: np.ndarray, found: int, stats: Stats, k: int | None, groups: np.ndarray | None
+    ) -> Hits:
         """The answer, from what `close_gaps` gave."""
-        rows, distances = self.labels[:found], self.distances[:found]
-        if 2 * found < len(self.labels):
-            rows, distances = rows.copy(), distances.copy()
+        rows, distances = self.rows, self.distances
+        if found < len(rows):
+            rows, distances = rows[:found].copy(), distances[:found].copy()
         hits = Hits(rows, distances, counts, stats)
         return hits if self.k or groups is None else merge([hits], k, groups)
 
@@ -111,18 +118,22 @@ def _found(tally: Pointer) -> tuple[Pointer, Pointer]:
 def move_in(ledger: Ledger, query: int) -> None:
     """Point a query's tally at its room."""
     tally, first = tally_of(ledger, query), ledger.firsts[query]
-    tally[DISTANCES] = ledger.distances.ctypes.data + 8 * first
-    tally[LABELS] = ledger.labels.ctypes.data + 8 * first
+    tally[DISTANCES] = ledger.candidates.ctypes.data + 8 * first
+    tally[LABELS] = tally[DISTANCES] + 8 * ledger.firsts[-1]
     tally[ROOM] = ledger.firsts[query + 1] - first
 
 
 @once
 def begin(ledger: Ledger, query: int) -> None:
     tally = tally_of(ledger, query)
-    tally[LOCK], tally[COUNT], tally[LAST_LABEL], tally[K] = 0, 0, 2**63 - 1, ledger.k
+    tally[LOCK] = tally[COUNT] = tally[CHANGED] = 0
+    tally[LAST_LABEL], tally[K] = 2**63 - 1, ledger.k
     tally[SEGMENTS], tally[TABLE] = ledger.table.shape[0], ledger.table.ctypes.data
     tally[GROUPS] = np.int64(ledger.groups.ctypes.data) if ledger.groups.size else 0
-    marks(tally)[LIMIT], marks(tally)[FLOOR] = ledger.max_distance, floor_for(ledger.rule, ledger.max_distance)
+    marks(tally)[LIMIT], marks(tally)[FLOOR] = (
+        ledger.max_distance,
+        floor_for(ledger.rule, ledger.max_distance),
+    )
     marks(tally)[SQUARE] = restore_row(ledger.rule, ledger.queries, query, marks(tally) + POINT)
     move_in(ledger, query)
 
@@ -157,27 +168,41 @@ def worst_hit(tally: Pointer) -> tuple[float, int]:
 
 
 @routine
+def _drop_losers(rule: Rule, tally: Pointer) -> None:
+    (distances, labels), k = _found(tally), tally[K]
+    if tally[CHANGED] and 0 < k <= tally[COUNT]:
+        select(distances, labels, tally[COUNT], k - 1)
+        tally[COUNT], tally[CHANGED] = k, 0
+        release(tally + LAST_LABEL, labels[k - 1])
+        release(marks(tally) + LIMIT, distances[k - 1])
+        release(marks(tally) + FLOOR, floor_for(rule, distances[k - 1]))
+
+
+@inline
+def raise_floor(rule: Rule, tally: Pointer) -> None:
+    """Bring the floor up to date with the rows that have been kept."""
+    _lock(tally)
+    _drop_losers(rule, tally)
+    release(tally + LOCK, 0)
+
+
+@once
 def keep(rule: Rule, tally: Pointer, rows: Pointer, their_distances: Pointer, size: int) -> None:
     """Take in rows no later than `worst_hit`. With no K, COUNT goes on counting once the room is full."""
-    (distances, labels), k = _found(tally), tally[K]
+    distances, labels = _found(tally)
     _lock(tally)
-    count = tally[COUNT]
     for i in range(size):
-        distance, group, full = their_distances[i], _group_of(tally, rows[i]), 0 < k == count
+        if tally[COUNT] == tally[ROOM]:
+            _drop_losers(rule, tally)
+        distance, group, count = their_distances[i], _group_of(tally, rows[i]), tally[COUNT]
         label, rival = rows[i] << 32 | group, _place_of(group, labels, count)
-        if rival < 0 and not full:
+        if rival < 0:
             if count < tally[ROOM]:
                 distances[count], labels[count] = distance, label
-            count += 1
-            if count == k:
-                heapify(distances, labels, k)
-        elif (distance, label) < (distances[max(rival, 0)], labels[max(rival, 0)]):
-            sink(distances, labels, count if full else 0, max(rival, 0), distance, label)
-    tally[COUNT] = count
-    if count == k:
-        release(tally + LAST_LABEL, labels[0])
-        release(marks(tally) + LIMIT, distances[0])
-        release(marks(tally) + FLOOR, floor_for(rule, distances[0]))
+            tally[COUNT] = count + 1
+        elif (distance, label) < (distances[rival], labels[rival]):
+            distances[rival], labels[rival] = distance, label
+        tally[CHANGED] = 1
     release(tally + LOCK, 0)
 
 
@@ -194,13 +219,26 @@ def group_is_ahead(rule: Rule, tally: Pointer, row: int, key: float) -> bool:
     return ahead
 
 
+@inline
+def _first_hit(ledger: Ledger, query: int) -> int:
+    return query * ledger.k if ledger.k else ledger.firsts[query]
+
+
 @once
-def finish(tally: Pointer, spare: Pointer) -> None:
-    """Sort a query's hits, and turn their labels into rows. `spare` has two words for each."""
+def finish(ledger: Ledger, query: int) -> None:
+    """Turn a query's candidates into its hits."""
+    tally, first = tally_of(ledger, query), _first_hit(ledger, query)
     (distances, labels), count = _found(tally), tally[COUNT] if tally[COUNT] <= tally[ROOM] else 0
-    sort(distances, labels, count, spare)
+    hit_rows, hit_distances = (
+        pointer(ledger.rows, np.int64) + first,
+        pointer(ledger.distances, np.float64) + first,
+    )
+    if 0 < ledger.k < count:
+        _drop_losers(ledger.rule, tally)
+        count = ledger.k
+    sort(distances, labels, count, hit_distances, hit_rows)
     for i in range(count):
-        labels[i] >>= 32
+        hit_rows[i], hit_distances[i] = labels[i] >> 32, distances[i]
 
 
 @once
@@ -208,12 +246,15 @@ def close_gaps(ledger: Ledger, counts: np.ndarray) -> int:
     """Fill in `counts`, bring all hits together, and return their number: -1 if some found no room."""
     found = 0
     for query in range(counts.size):
-        tally = tally_of(ledger, query)
-        (distances, labels), counts[query] = _found(tally), tally[COUNT]
-        if found < 0 or tally[COUNT] > tally[ROOM]:
+        tally, first = tally_of(ledger, query), _first_hit(ledger, query)
+        counts[query] = count = tally[COUNT]
+        if found < 0 or count > tally[ROOM]:
             found = -1
             continue
-        for i in range(tally[COUNT] if found < ledger.firsts[query] else 0):
-            ledger.distances[found + i], ledger.labels[found + i] = distances[i], labels[i]
-        found += tally[COUNT]
+        for i in range(count if found < first else 0):
+            ledger.rows[found + i], ledger.distances[found + i] = (
+                ledger.rows[first + i],
+                ledger.distances[first + i],
+            )
+        found += count
     return found

@@ -1,9 +1,12 @@
-"""Putting (value, label) pairs in order: a heap with the largest on top, a sort, and a rough selection."""
+"""Putting (value, label) pairs in order: selecting, sorting, and a rough selection of keys.
+
+No two pairs have the same label. The loops avoid branching on a value, which no CPU could predict.
+"""
 
 import numpy as np
 
-from facesieve.native.jit import inline, routine
-from facesieve.native.memory import Pointer, pointer, scratch
+from facesieve.native.jit import inline, once, routine
+from facesieve.native.memory import Pointer, scratch
 from facesieve.native.vector import at_least, count_bits, largest, load, maximum
 
 KEY_LANES = 16
@@ -11,29 +14,47 @@ _DIGIT_BITS = 11
 _BINS = 2 << _DIGIT_BITS
 
 
-@inline
-def _above(value: float, label: int, other_value: float, other_label: int) -> bool:
-    return (value > other_value) | ((value == other_value) & (label > other_label))
+@routine
+def _partition(values: Pointer, labels: Pointer, start: int, stop: int) -> int:
+    """Move a pair to its place among those from `start` to `stop`, with the smaller ones before it."""
+    # The choice follows from the data, scrambled, so that no order of rows is a bad one.
+    scrambled = (labels[start] ^ labels[stop - 1] >> 32) * 0x5851F42D4C957F2D + stop
+    chosen, place = start + ((scrambled >> 33 & 0x7FFFFFFF) * (stop - start) >> 31), start
+    pivot, pivot_label = values[chosen], labels[chosen]
+    values[chosen], labels[chosen] = values[stop - 1], labels[stop - 1]
+    for i in range(start, stop - 1):
+        value, label = values[i], labels[i]
+        values[i], labels[i] = values[place], labels[place]
+        values[place], labels[place] = value, label
+        place += (value < pivot) | ((value == pivot) & (label < pivot_label))
+    values[stop - 1], labels[stop - 1] = values[place], labels[place]
+    values[place], labels[place] = pivot, pivot_label
+    return place
 
 
 @routine
-def sink(values: Pointer, labels: Pointer, count: int, at: int, value: float, label: int) -> None:
-    """Put a pair in place of the one at `at`, which was no smaller, or had heaps beneath it."""
-    while 2 * at + 1 < count:
-        child = 2 * at + 1
-        last = min(child + 1, count - 1)
-        child += _above(values[last], labels[last], values[child], labels[child])
-        if not _above(values[child], labels[child], value, label):
-            break
-        values[at], labels[at] = values[child], labels[child]
-        at = child
-    values[at], labels[at] = value, label
+def select(values: Pointer, labels: Pointer, count: int, place: int) -> None:
+    """Bring to `place` the pair that sorting would, with the smaller ones before it."""
+    start, stop = np.int64(0), count
+    while stop - start > 1:
+        found = _partition(values, labels, start, stop)
+        start, stop = found + 1 if found <= place else start, found if found >= place else stop
 
 
-@inline
-def heapify(values: Pointer, labels: Pointer, count: int) -> None:
-    for at in range((count >> 1) - 1, -1, -1):
-        sink(values, labels, count, at, values[at], labels[at])
+@once
+def _quicksort(values: Pointer, labels: Pointer, start: int, stop: int) -> None:
+    waiting, depth = scratch(np.int64, 128), 0  # the larger side waits, so 64 of them are enough
+    while depth >= 0:
+        if stop - start > 1:
+            found = _partition(values, labels, start, stop)
+            if found - start > stop - found:
+                waiting[2 * depth], waiting[2 * depth + 1], start = start, found, found + 1
+            else:
+                waiting[2 * depth], waiting[2 * depth + 1], stop = found + 1, stop, found
+            depth += 1
+        else:
+            depth -= 1
+            start, stop = waiting[2 * max(depth, 0)], waiting[2 * max(depth, 0) + 1]
 
 
 @inline
@@ -43,11 +64,11 @@ def _rank(value: float, least: float, scale: float, top: int) -> int:
 
 
 @routine
-def sort(values: Pointer, labels: Pointer, count: int, spare: Pointer) -> None:
-    """Sort pairs, smallest first. `spare` has 2·`count` words.
+def sort(values: Pointer, labels: Pointer, count: int, spare_values: Pointer, spare_labels: Pointer) -> None:
+    """Sort pairs, smallest first. The spares are as long.
 
-    Two passes of a radix sort order the values roughly, by their place in their range. Heapsort, which
-    takes ten times as long, is left with the runs that those cannot tell apart.
+    Two passes of a radix sort order the values roughly, by their place in their range. Quicksort, which
+    takes several times as long, is left with the runs that those cannot tell apart.
     """
     least, most, bits = np.inf, -np.inf, 4
     for i in range(count):
@@ -58,7 +79,7 @@ def sort(values: Pointer, labels: Pointer, count: int, spare: Pointer) -> None:
     scale = min(top / (most - least), 1e300)
 
     lower = scratch(np.int32, _BINS)
-    upper, spare_values, spare_labels = lower + (1 << bits), pointer(spare, np.float64), spare + count
+    upper = lower + (1 << bits)
     for i in range(2 << bits):
         lower[i] = 0
     for i in range(count):
@@ -78,16 +99,12 @@ def sort(values: Pointer, labels: Pointer, count: int, spare: Pointer) -> None:
         values[bin[0]], labels[bin[0]] = spare_values[i], spare_labels[i]
         bin[0] += 1
 
-    start, shared = 0, -1
+    start, shared = np.int64(0), -1
     for stop in range(count + 1):
         rank = _rank(values[stop], least, scale, top) if stop < count else -1
         if rank != shared:
-            run_values, run_labels = values + start, labels + start
-            heapify(run_values, run_labels, stop - start)
-            for last in range(stop - start - 1, 0, -1):
-                value, label = run_values[0], run_labels[0]
-                sink(run_values, run_labels, last, np.int64(0), run_values[last], run_labels[last])
-                run_values[last], run_labels[last] = value, label
+            if stop - start > 1:
+                _quicksort(values, labels, start, stop)
             start, shared = stop, rank
 
 
@@ -105,7 +122,10 @@ def cut(keys: Pointer, count: int, wanted: int) -> float:
     highs = load(keys, KEY_LANES)
     lows = highs * -1.0
     for i in range(0, count, KEY_LANES):
-        highs, lows = maximum(highs, load(keys + i, KEY_LANES)), maximum(lows, load(keys + i, KEY_LANES) * -1.0)
+        highs, lows = (
+            maximum(highs, load(keys + i, KEY_LANES)),
+            maximum(lows, load(keys + i, KEY_LANES) * -1.0),
+        )
     low, high = -np.float64(largest(lows)), np.float64(largest(highs))
     if not high - low < np.inf:
         return -np.inf

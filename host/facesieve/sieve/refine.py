@@ -13,6 +13,7 @@ from facesieve.sieve.ledger import (
     group_is_ahead,
     keep,
     marks,
+    raise_floor,
     worst_hit,
 )
 from facesieve.sieve.order import cut
@@ -54,7 +55,9 @@ def holder(tally: Pointer, row: int) -> Columns:
 
 
 @once
-def _refine(rule: Rule, tally: Pointer, keys: Pointer, rows: Pointer, count: int, width: float) -> tuple[int, int]:
+def _refine(
+    rule: Rule, tally: Pointer, keys: Pointer, rows: Pointer, count: int, width: float
+) -> tuple[int, int]:
     """`settle` for a run of rows, in their order. Each is fetched while those before it are refined."""
     restored, sums, squares = scratch(np.float64, MAX_DIM), scratch(np.float64, RUN), scratch(np.float64, RUN)
     refined, unsound = np.int64(0), -1
@@ -78,7 +81,14 @@ def _refine(rule: Rule, tally: Pointer, keys: Pointer, rows: Pointer, count: int
 
 @routine
 def settle(
-    rule: Rule, tally: Pointer, keys: Pointer, bias: float, rows: Pointer, count: int, wanted: int, width: float
+    rule: Rule,
+    tally: Pointer,
+    keys: Pointer,
+    bias: float,
+    rows: Pointer,
+    count: int,
+    wanted: int,
+    width: float,
 ) -> tuple[int, int]:
     """Refine those of `rows` whose key, plus `bias`, reaches the floor. It overwrites its input.
 
@@ -102,6 +112,7 @@ def settle(
                 at += 1
             done, row = _refine(rule, tally, run_keys, run_rows, size, width)
             refined, unsound = refined + done, max(unsound, row)
+        raise_floor(rule, tally)
         count, wanted, wave = reaching(keys, rows, left, floor_of(tally) - bias), wave, 2 * wave
     return refined, unsound
 

@@ -286,4 +286,6 @@ def _bound_queries(
 ) -> None:
     for query in range(codes.shape[0]):
         its_codes, its_terms = pointer(codes[query], codes.dtype.type), pointer(terms[query], np.float64)
-        bound_query(rule, pointer(centre, np.float64), queries, query, levels, own_codes, its_codes, its_terms)
+        bound_query(
+            rule, pointer(centre, np.float64), queries, query, levels, own_codes, its_codes, its_terms
+        )

@@ -28,7 +28,9 @@ def _high_step(high: Pointer, steps: int, step: int) -> tuple[Vector, Vector]:
 
 
 @routine
-def wide_high_dots(high: Pointer, width: int, queries: Pointer, out: Pointer, ahead: Pointer, pace: int) -> None:
+def wide_high_dots(
+    high: Pointer, width: int, queries: Pointer, out: Pointer, ahead: Pointer, pace: int
+) -> None:
     """Write 32 sums over the high plane for each of WIDE queries, whose codes are woven by fours.
 
     Meanwhile it prefetches `pace / 64` of a strip at `ahead`, so that memory works while the multipliers do.
@@ -44,7 +46,9 @@ def wide_high_dots(high: Pointer, width: int, queries: Pointer, out: Pointer, ah
 
 
 @routine
-def narrow_high_dots(high: Pointer, width: int, query: Pointer, out: Pointer, ahead: Pointer, pace: int) -> None:
+def narrow_high_dots(
+    high: Pointer, width: int, query: Pointer, out: Pointer, ahead: Pointer, pace: int
+) -> None:
     """`wide_high_dots` for one query. Each half of a byte has its own sums, so that neither waits."""
     stay_apart()
     upper, lower, steps = zero_tile(2), zero_tile(2), width >> 3

@@ -43,8 +43,8 @@ class CpuEngine:
         count = len(queries)
         if not (count and len(rows)):
             return Hits.empty(count, "cpu")
-        if k is None and max_distance == math.inf and groups is None:  # there is a limit to the hits after all
-            k = 1 + (len(rows) if mask is None else int(np.count_nonzero(mask)))
+        if k is None and max_distance == math.inf and groups is None:  # the number of hits is known after all
+            k = len(rows) if mask is None else max(1, int(np.count_nonzero(mask)))
         plan = teams.plan(len(rows), rows.space.width, count, k or 0, max_distance < math.inf, self.threads)
 
         def in_batches(size: int) -> Hits:
@@ -56,11 +56,10 @@ class CpuEngine:
         ledger, counts = Ledger.new(rows, queries, k, max_distance, groups), np.empty(count, np.int64)
         allowed, threads = _NO_MASK if mask is None else frozen(mask), crew(plan.teams * plan.threads)
         memory = np.empty(WORDS + plan.teams * (plan.shared + plan.threads * plan.own), np.int64)
-        room, guessing, passes, refined = len(ledger.labels) // count, True, 0, 0
+        guessing, passes, refined = True, 0, 0
         while True:
-            spares = np.empty((plan.teams * min(plan.threads, plan.queries), 2 * room), np.int64)
             found, more, held = teams.search(
-                ledger, rows.centre, allowed, plan, guessing, memory, spares, counts, threads
+                ledger, rows.centre, allowed, plan, guessing, memory, counts, threads
             )
             passes, refined = passes + plan.teams, refined + more
             if held and found >= 0:
@@ -68,7 +67,7 @@ class CpuEngine:
             if not held:
                 guessing = False
             elif groups is None or count == 1:
-                ledger, room = ledger.with_rooms(counts), int(counts.max())
+                ledger = ledger.with_rooms(counts)
             else:  # most of these hits will be dropped for a better one of their group: hold few at a time
                 return in_batches(max(1, count * RANGE_ROOM // (2 * max(RANGE_ROOM, int(counts.sum())))))
 

@@ -9,6 +9,7 @@ There are three ways to sieve, and the scan moves between them as it sees how mu
 
 import numpy as np
 
+from facesieve.engines.cpu.dense import refine_strip, sweep
 from facesieve.engines.cpu.dots import (
     STRIP,
     WIDE,
@@ -20,6 +21,7 @@ from facesieve.engines.cpu.dots import (
 )
 from facesieve.engines.cpu.isa import PATH
 from facesieve.engines.cpu.survivors import (
+    MAX_QUERIES,
     MOST,
     PENDED,
     REFINED,
@@ -28,15 +30,13 @@ from facesieve.engines.cpu.survivors import (
     SURVIVED,
     Work,
     pend,
-    tally,
     thin,
 )
 from facesieve.native.jit import inline, once, routine
 from facesieve.native.memory import LINE, Pointer, fetch_add, pointer, prefetch, scratch
 from facesieve.native.vector import at_least, convert, count_bits, load, lowest_bit, splat, store
-from facesieve.sieve.ledger import POINT, SEGMENTS, TABLE, K, marks
-from facesieve.sieve.planes import FIELDS, Columns, columns_at, restore_stored, stored_at
-from facesieve.sieve.refine import judge
+from facesieve.sieve.ledger import SEGMENTS, TABLE, K
+from facesieve.sieve.planes import FIELDS, Columns, columns_at
 from facesieve.sieve.terms import (
     COARSE_ERROR,
     COARSE_MIDDLE,
@@ -48,7 +48,6 @@ from facesieve.sieve.terms import (
     key_less_bias,
 )
 from facesieve.standard import MAX_DIM
-from facesieve.standard.distance import LEAD, sums_with
 from facesieve.standard.features import FLOAT16, INT8
 
 STRIPS = 128  # the most in a chunk, which is what a thread claims
@@ -149,29 +148,6 @@ def _sieve(work: Work, columns: Columns, coarse: bool, index: int, live: int, la
                 _wait(work, columns, query, index + lane, own[lane])
 
 
-@routine
-def _dense(work: Work, columns: Columns, index: int, live: int) -> None:
-    """Refine a strip's `live` rows for every query, as many rows at a time as fit the first cache."""
-    rule, restored = work.rule, scratch(np.float64, MAX_DIM)
-    squares, sums, rows = scratch(np.float64, STRIP), scratch(np.float64, STRIP), scratch(np.int64, STRIP)
-    while live:
-        count = np.int64(0)
-        while live and (count + 1) * rule.width <= MAX_DIM:
-            at = index + lowest_bit(live)
-            live &= live - 1
-            ahead = stored_at(rule, columns, at) + LEAD
-            squares[count] = restore_stored(rule, columns, at, restored + count * rule.width, ahead)
-            rows[count] = columns.start + at
-            count += 1
-        for query in range(work.queries):
-            point = marks(tally(work, query)) + POINT
-            for i in range(0, count, 2):
-                first, second = restored + i * rule.width, restored + min(i + 1, count - 1) * rule.width
-                sums[i], sums[i + 1] = sums_with(rule, point, first, second)
-            judge(rule, tally(work, query), rows, sums, squares, count)
-        work.counters[REFINED] += count * work.queries
-
-
 @inline
 def _dense_pays(refines: float, rows: int, queries: int) -> bool:
     """Whether so many refines cost more than all the distances. Restoring a row costs about four."""
@@ -215,6 +191,7 @@ def scan(work: Work, mask: np.ndarray, length: int, expected: int, chunk_rows: i
     """
     counters, k = work.counters, work.tallies[K]
     indices, lives = scratch(np.int64, STRIPS), scratch(np.int64, STRIPS)
+    wishes = scratch(np.int64, MAX_QUERIES)
     lead = max(1, 512 // work.rule.width)  # strips: about 8 KB of the high plane
 
     # A way that let too much through is rested for some spans, more each time it fails again.
@@ -240,7 +217,9 @@ def scan(work: Work, mask: np.ndarray, length: int, expected: int, chunk_rows: i
                 if dense_spans:
                     dense_spans -= 1
                     for i in range(first, last):
-                        _dense(work, columns, indices[i], lives[i])
+                        for query in range(work.queries):
+                            wishes[query] = lives[i]
+                        refine_strip(work, columns, indices[i], wishes)
                     continue
                 survived, pended = counters[SURVIVED], counters[PENDED]
                 settled, refined = counters[SETTLED], counters[REFINED]
@@ -252,7 +231,9 @@ def scan(work: Work, mask: np.ndarray, length: int, expected: int, chunk_rows: i
                 rows = (last - first) * STRIP
                 if whole_spans:
                     whole_spans -= 1
-                elif counters[SURVIVED] - survived > 0.35 * rows * (work.queries if work.queries <= NARROW else 1):
+                elif counters[SURVIVED] - survived > 0.35 * rows * (
+                    work.queries if work.queries <= NARROW else 1
+                ):
                     whole_spans, whole_rest = whole_rest, min(2 * whole_rest, 128)
                 else:
                     whole_rest = 1
@@ -266,5 +247,12 @@ def scan(work: Work, mask: np.ndarray, length: int, expected: int, chunk_rows: i
             seen += stop - start
             chunk = fetch_add(claimed, 1)
         chunks_before += chunks
-    thin(work, np.int64(0), np.bool_(False), (k * seen + length - 1) // length)  # other threads bring the rest of the K
+    share = (k * seen + length - 1) // length  # other threads bring the rest of the K
+    if (
+        work.guessing
+        and counters[PENDED] - counters[SETTLED] > seen
+        and 3 * expected * work.queries > 2 * length
+    ):
+        sweep(work, share)
+    thin(work, np.int64(0), np.bool_(False), share)
     return seen

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facesieve.native.jit import inline, once, routine
+from facesieve.native.jit import inline, routine
 from facesieve.native.memory import Pointer, scratch
 from facesieve.native.vector import count_bits, lowest_bit
-from facesieve.sieve.ledger import K, POINT, floor_of
+from facesieve.sieve.ledger import POINT, K, floor_of
 from facesieve.sieve.order import cut
 from facesieve.sieve.refine import holder, reaching, settle
 from facesieve.sieve.terms import BIAS, ERROR, RADIUS, overshoot
@@ -20,6 +20,7 @@ from facesieve.standard.distance import Rule
 
 # A thread's counters. MOST is the most survivors that any query has had since they were last thinned.
 SURVIVED, RESOLVED, PENDED, SETTLED, REFINED, MOST = range(6)
+MAX_QUERIES = 256  # of one scan
 _SAMPLE = 16  # rows whose terms size a guess
 
 
@@ -73,10 +74,11 @@ def pend(work: Work, query: int, first_row: int, chosen: int, their_keys: Pointe
     work.pending[query], work.counters[MOST] = count, max(work.counters[MOST], count)
 
 
-@once
-def _guess(work: Work, query: int, keys: Pointer, rows: Pointer, count: int) -> np.float32:
-    """A bar that K of the survivors should truly reach, or minus infinity."""
-    least, sample = cut(keys, count, tally(work, query)[K]), scratch(np.int64, _SAMPLE)
+@routine
+def likely_bar(work: Work, query: int, wanted: int, caution: float) -> np.float32:
+    """A bar that `wanted` survivors should truly reach: all but surely, with a `caution` of 1."""
+    keys, rows, count = work.keys + query * work.room, work.rows + query * work.room, work.pending[query]
+    least, sample = cut(keys, count, wanted), scratch(np.int64, _SAMPLE)
     at, sampled, gap = 0, 0, 0.0
     while at < count and sampled < _SAMPLE:
         sample[sampled] = rows[at]
@@ -87,7 +89,7 @@ def _guess(work: Work, query: int, keys: Pointer, rows: Pointer, count: int) -> 
         terms = columns.terms + (sample[i] - columns.start)
         radius, error = terms[RADIUS * columns.capacity], terms[ERROR * columns.capacity]
         gap = max(gap, overshoot(radius, error, work.terms + 6 * query))
-    return np.float32(least - gap)
+    return np.float32(least - caution * gap)
 
 
 @routine
@@ -99,11 +101,13 @@ def thin(work: Work, most: int, guessing: bool, wanted: int) -> None:
         keys, rows, count = work.keys + query * work.room, work.rows + query * work.room, work.pending[query]
         left = count
         if count > most and guessing:
-            raise_bar(work, query, _guess(work, query, keys, rows, count))
+            raise_bar(work, query, likely_bar(work, query, tally(work, query)[K], 1.0))
             left = reaching(keys, rows, count, np.float64(work.bars[query]))
         if count > most and (not guessing or 4 * left > 3 * min(count, work.full)):
             bias, first = work.terms[6 * query + BIAS], wanted if wanted else left
-            work.counters[REFINED] += settle(work.rule, tally(work, query), keys, bias, rows, left, first, np.inf)[0]
+            work.counters[REFINED] += settle(
+                work.rule, tally(work, query), keys, bias, rows, left, first, np.inf
+            )[0]
             left = 0
         raise_bar(work, query, true_bar(work, query))
         work.counters[SETTLED] += count - left

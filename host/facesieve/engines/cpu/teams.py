@@ -11,7 +11,7 @@ import numpy as np
 from facesieve.engines.cpu.dots import STRIP, WIDE
 from facesieve.engines.cpu.isa import PATH
 from facesieve.engines.cpu.scan import LAG, NARROW, SPAN, SPARSE, STRIPS, scan
-from facesieve.engines.cpu.survivors import REFINED, Work, true_bar
+from facesieve.engines.cpu.survivors import MAX_QUERIES, REFINED, Work, true_bar
 from facesieve.native.jit import kernel, once
 from facesieve.native.memory import WORDS, Pointer, aligned, fetch_add, pointer
 from facesieve.native.threads import Crew, claim, disband, enlist, this_call, wait_for
@@ -20,7 +20,6 @@ from facesieve.sieve.planes import KIND, START
 from facesieve.sieve.terms import bound_query
 from facesieve.standard.features import INT8
 
-MAX_TEAM = 256  # queries
 _MEMORY = 1 << 24  # bytes that all threads may spend on queries, and as many again on unrefined survivors
 _LEVELS = PATH.levels
 
@@ -51,7 +50,7 @@ def plan(rows: int, width: int, count: int, k: int, limited: bool, threads: int)
     threads = max(1, min(threads, (reading + count * (size // 450 + 1000 + k * width // 5)) // 8000))
     # Each further team reads all the rows again. Each further thread of a team has its own best keys to find.
     teams = min(threads, math.ceil(count / WIDE)) if count * (1500 + 50 * k) > reading else 1
-    most = max(WIDE, min(MAX_TEAM, _MEMORY // (threads * max(10 * width, 8 * survivors))))
+    most = max(WIDE, min(MAX_QUERIES, _MEMORY // (threads * max(10 * width, 8 * survivors, 32 * k))))
     queries = min(count, math.ceil(count / teams / math.ceil(count / teams / most) / WIDE) * WIDE)
     teams, spans = min(teams, math.ceil(count / queries)), math.ceil(rows / (SPAN * STRIP))
     threads = min(threads // teams, spans)
@@ -64,7 +63,9 @@ def plan(rows: int, width: int, count: int, k: int, limited: bool, threads: int)
 
 
 @once
-def _work(ledger: Ledger, plan: Plan, first: int, count: int, team: Pointer, rank: int, guessing: bool) -> Work:
+def _work(
+    ledger: Ledger, plan: Plan, first: int, count: int, team: Pointer, rank: int, guessing: bool
+) -> Work:
     width = ledger.rule.width
     codes = team + WORDS
     woven = codes + (plan.queries * width >> 3)
@@ -103,7 +104,9 @@ def _begin(ledger: Ledger, centre: np.ndarray, work: Work, first: int, query: in
     codes, terms = work.codes + query * ledger.rule.width, work.terms + 6 * query
     begin(ledger, first + query)
     own_codes, middle = ledger.table[0, KIND] == INT8, pointer(centre, np.float64)
-    bound_query(ledger.rule, middle, ledger.queries, first + query, np.int64(_LEVELS), own_codes, codes, terms)
+    bound_query(
+        ledger.rule, middle, ledger.queries, first + query, np.int64(_LEVELS), own_codes, codes, terms
+    )
     for term in range(4):
         work.short_terms[4 * query + term] = terms[term]
     woven = work.woven + (query // group * group * words + query % group)
@@ -119,14 +122,10 @@ def search(
     plan: Plan,
     guessing: bool,
     memory: np.ndarray,
-    spares: np.ndarray,
     counts: np.ndarray,
     crew: Crew,
 ) -> tuple[int, int, bool]:
-    """Returns the hits found, as `close_gaps` does, the rows refined, and whether every guess held.
-
-    `spares` has a row for each thread that has hits to sort.
-    """
+    """Returns the hits found, as `close_gaps` does, the rows refined, and whether every guess held."""
     teams, stride = pointer(aligned(memory), np.int64), plan.shared + plan.threads * plan.own
     length, result = ledger.table[-1, START] + ledger.table[-1, START + 1], 0
     for i in range(0 if crew[2] else plan.teams * WORDS):
@@ -157,7 +156,7 @@ def search(
             wait_for(team + SCANNED, length)
             query = fetch_add(team + TO_FINISH, 1)
             while query < count:
-                finish(tally_of(ledger, first + query), pointer(spares[ticket], np.int64))
+                finish(ledger, first + query)
                 query = fetch_add(team + TO_FINISH, 1)
         ticket = claim(job)
     result = disband(crew, job, result)
