@@ -26,14 +26,14 @@ def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
 
 @intrinsic
 def pointer(_: Any, source: Any, dtype: Any) -> Any:
-    """A pointer to `dtype` at an integer address, at another pointer, or at a contiguous array's data."""
+    """A pointer to `dtype` at an integer address, at another pointer, or at the data of bytes or an array."""
     result = types.CPointer(dtype.instance_type)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         target, value = context.get_value_type(result), args[0]
         if isinstance(source, types.Integer):
             return builder.inttoptr(value, target)
-        if isinstance(source, types.Array):
+        if isinstance(source, types.Buffer):
             value = context.make_array(source)(context, builder, value).data
         return builder.bitcast(value, target)
 

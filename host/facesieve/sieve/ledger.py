@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facesieve.native.jit import frozen, inline, once, routine
+from facesieve.native.jit import frozen, inline, routine
 from facesieve.native.memory import WORDS, Pointer, acquire, aligned, exchange, give_way, pointer, release
 from facesieve.sieve.hits import Hits, Stats, merge
 from facesieve.sieve.order import select, sort
@@ -123,7 +123,7 @@ def move_in(ledger: Ledger, query: int) -> None:
     tally[ROOM] = ledger.firsts[query + 1] - first
 
 
-@once
+@inline
 def begin(ledger: Ledger, query: int) -> None:
     tally = tally_of(ledger, query)
     tally[LOCK] = tally[COUNT] = tally[CHANGED] = 0
@@ -186,7 +186,7 @@ def raise_floor(rule: Rule, tally: Pointer) -> None:
     release(tally + LOCK, 0)
 
 
-@once
+@inline
 def keep(rule: Rule, tally: Pointer, rows: Pointer, their_distances: Pointer, size: int) -> None:
     """Take in rows no later than `worst_hit`. With no K, COUNT goes on counting once the room is full."""
     distances, labels = _found(tally)
@@ -224,7 +224,7 @@ def _first_hit(ledger: Ledger, query: int) -> int:
     return query * ledger.k if ledger.k else ledger.firsts[query]
 
 
-@once
+@inline
 def finish(ledger: Ledger, query: int) -> None:
     """Turn a query's candidates into its hits."""
     tally, first = tally_of(ledger, query), _first_hit(ledger, query)
@@ -241,7 +241,7 @@ def finish(ledger: Ledger, query: int) -> None:
         hit_rows[i], hit_distances[i] = labels[i] >> 32, distances[i]
 
 
-@once
+@inline
 def close_gaps(ledger: Ledger, counts: np.ndarray) -> int:
     """Fill in `counts`, bring all hits together, and return their number: -1 if some found no room."""
     found = 0

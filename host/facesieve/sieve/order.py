@@ -5,7 +5,7 @@ No two pairs have the same label. The loops avoid branching on a value, which no
 
 import numpy as np
 
-from facesieve.native.jit import inline, once, routine
+from facesieve.native.jit import inline, routine
 from facesieve.native.memory import Pointer, scratch
 from facesieve.native.vector import at_least, count_bits, largest, load, maximum
 
@@ -41,7 +41,7 @@ def select(values: Pointer, labels: Pointer, count: int, place: int) -> None:
         start, stop = found + 1 if found <= place else start, found if found >= place else stop
 
 
-@once
+@inline
 def _quicksort(values: Pointer, labels: Pointer, start: int, stop: int) -> None:
     waiting, depth = scratch(np.int64, 128), 0  # the larger side waits, so 64 of them are enough
     while depth >= 0:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from facesieve.native.jit import inline, once, routine
+from facesieve.native.jit import inline, routine
 from facesieve.native.memory import Pointer, pointer, scratch
 from facesieve.sieve.ledger import (
     POINT,
@@ -54,7 +54,7 @@ def holder(tally: Pointer, row: int) -> Columns:
     return columns_at(table + low * FIELDS)
 
 
-@once
+@inline
 def _refine(
     rule: Rule, tally: Pointer, keys: Pointer, rows: Pointer, count: int, width: float
 ) -> tuple[int, int]:

@@ -82,7 +82,7 @@ class Segment:
         fits = 0 <= at <= self.capacity - len(features) and self.columns["low"].flags.writeable
         if not fits or (features.dim, features.dtype) != (self.space.dim, self.space.dtype):
             raise ValueError(f"{features!r} cannot be written at row {at} of this segment")
-        for start, chunk in features.chunks():
+        for start, chunk in features.chunks(features.kernel_step()):
             threads = min(cores(), len(chunk) // GRAIN)
             _write(self.space.rule, self.centre, self.line, at + start, chunk.packed(), crew(threads))
 
@@ -123,9 +123,11 @@ class Segment:
 def _write(rule: Rule, centre: np.ndarray, line: np.ndarray, at: int, features: Packed, crew: Crew) -> None:
     columns, (count, size) = columns_at(pointer(line, np.int64)), features.values.shape
     codes, terms, job = scratch(np.int8, MAX_DIM), scratch(np.float32, 5), enlist(crew, this_call())
-    start = claim(job) * GRAIN - at % GRAIN  # so that no two threads write to one cache line
+    # Threads keep far apart, so as not to wait for the same new huge page, and never share a cache line.
+    piece = min(count // (crew[1] + 1) // GRAIN + 2, 128) * GRAIN
+    start = claim(job) * piece - at % GRAIN
     while start < count:
-        for row in range(max(0, start), min(start + GRAIN, count)):
+        for row in range(max(0, start), min(start + piece, count)):
             index = at + row
             columns.peaks[index] = bound_row(rule, pointer(centre, np.float64), features, row, codes, terms)
             write_codes(columns, rule.width, index, codes)
@@ -135,7 +137,7 @@ def _write(rule: Rule, centre: np.ndarray, line: np.ndarray, at: int, features: 
             source, target = pointer(features.values, np.uint8) + row * size, columns.originals + index * size
             for i in range(size if size > rule.dim else 0):  # int8 values are kept by their codes alone
                 target[i] = source[i]
-        start = claim(job) * GRAIN - at % GRAIN
+        start = claim(job) * piece - at % GRAIN
     disband(crew, job, np.int64(0))
 
 

@@ -30,7 +30,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facesieve.native.jit import inline, kernel, once, routine
+from facesieve.native.jit import inline, kernel, routine
 from facesieve.native.memory import Pointer, pointer, scratch
 from facesieve.native.vector import Vector, largest, load, maximum, multiply_add, splat
 from facesieve.standard import MAX_DIM, Features, Space
@@ -178,7 +178,7 @@ def _fill_terms(
     return slack
 
 
-@once
+@inline
 def bound_row(rule: Rule, centre: Pointer, features: Packed, row: int, codes: Pointer, terms: Pointer) -> int:
     """Fill in a row's codes and five terms, and return the int8 value that a code of 127 stands for."""
     y, exact = scratch(np.float64, MAX_DIM), scratch(np.float64, MAX_DIM)

@@ -1,5 +1,6 @@
 """Clause 6.2's comparison: two features in, a distance out."""
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -7,14 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from facesieve.errors import InputError
-from facesieve.native.jit import kernel
-from facesieve.native.memory import scratch
+from facesieve.native.jit import inline, kernel
+from facesieve.native.memory import Pointer, pointer, scratch
 from facesieve.native.threads import Crew, claim, cores, crew, disband, enlist, this_call
-from facesieve.standard.distance import Rule, correct, measure, restore_row
-from facesieve.standard.features import DTYPES, MAX_DIM, Features, Packed, as_features
+from facesieve.standard.distance import Rule, correct, measure, restore, restore_row
+from facesieve.standard.features import DTYPES, KINDS, MAX_DIM, Features, Packed, as_features
 from facesieve.standard.space import Space, in_range
 
-_CHUNK_VALUES = 1 << 21  # the most that is copied at once, of an array that is not contiguous
 _PIECE = 128  # pairs that a thread claims
 
 
@@ -26,6 +26,14 @@ def compare(
     Two (n, d) arrays are compared row by row, and one feature with every row of the other side; both give
     an (n,) array. `s` and `c` are a vendor's correction, as in formulas (7) to (9) of the standard.
     """
+    if type(a) is type(b) is np.ndarray and a.ndim == 1 and a.shape == b.shape:
+        try:  # checking a pair would take longer than comparing it, so only a failure is looked into
+            rule, kinds = _plain_rule(len(a), metric, s, c), (KINDS[a.dtype], KINDS[b.dtype])
+        except (KeyError, TypeError, InputError):
+            pass
+        else:
+            if not math.isnan(distance := _compare_pair(rule, a.tobytes(), b.tobytes(), kinds)):
+                return distance
     a, b = as_features(a), as_features(b)
     if a.dim != b.dim:
         raise InputError(f"the features have different dimensions: {a.dim} and {b.dim}")
@@ -44,17 +52,37 @@ def compare(
     return float(distances[0]) if a.values.ndim == b.values.ndim == 1 else distances
 
 
-_space = lru_cache(32)(Space)  # checking the arguments takes longer than comparing one pair
+_space = lru_cache(32)(Space)
+
+
+@lru_cache(32)
+def _plain_rule(dim: int, metric: str, s: float, c: float) -> tuple[Any, ...]:
+    return tuple(Space(dim, DTYPES[0], metric, s, c).rule)  # Numba takes a named tuple more slowly
 
 
 def _compare_all(rule: Rule, a: Features, b: Features, out: np.ndarray) -> bool:
-    step = _CHUNK_VALUES // rule.dim
+    step = min(a.kernel_step(), b.kernel_step())
     if len(out) <= step:
         return not _compare(rule, a.packed(), b.packed(), out, crew(min(cores(), len(out) // _PIECE)))
     pieces = (slice(start, start + step) for start in range(0, len(out), step))
     return all(
         _compare_all(rule, *(x if len(x) == 1 else x[rows] for x in (a, b)), out[rows]) for rows in pieces
     )
+
+
+@inline
+def _distance(rule: Rule, x: Pointer, x_square: float, y: Pointer, y_square: float) -> float:
+    """NaN, if either feature has no distances."""
+    fit = in_range(rule, x_square) and in_range(rule, y_square)
+    return correct(rule, measure(rule, x, x_square, y, y_square)) if fit else np.nan
+
+
+@kernel
+def _compare_pair(fields: tuple[Any, ...], a: bytes, b: bytes, kinds: tuple[int, int]) -> float:
+    rule, x, y = Rule(*fields), scratch(np.float64, MAX_DIM), scratch(np.float64, MAX_DIM)
+    first, second = pointer(a, np.uint8), pointer(b, np.uint8)
+    x_square = restore(rule, first, kinds[0], 1.0, 0.0, x, second)
+    return _distance(rule, x, x_square, y, restore(rule, second, kinds[1], 1.0, 0.0, y, second))
 
 
 @kernel
@@ -69,7 +97,7 @@ def _compare(rule: Rule, a: Packed, b: Packed, out: np.ndarray, crew: Crew) -> i
                 x_square = restore_row(rule, a, min(row, a.values.shape[0] - 1), x)
             if row == start or b.values.shape[0] > 1:
                 y_square = restore_row(rule, b, min(row, b.values.shape[0] - 1), y)
-            bad += not (in_range(rule, x_square) and in_range(rule, y_square))
-            out[row] = correct(rule, measure(rule, x, x_square, y, y_square))
+            out[row] = _distance(rule, x, x_square, y, y_square)
+            bad += math.isnan(out[row])
         start = claim(job) * _PIECE
     return disband(crew, job, bad)

@@ -45,7 +45,7 @@ def padded_dim(dim: int) -> int:
 class Packed(NamedTuple):
     """Features as kernels take them: one Numba type, whatever the user's array was like."""
 
-    values: np.ndarray  # uint8 (rows, bytes), contiguous and in the machine's byte order
+    values: np.ndarray  # int8 (rows, bytes), contiguous and in the machine's byte order
     kind: int
     scale: np.ndarray  # float32 (rows,), or empty for none
     offset: np.ndarray
@@ -126,16 +126,26 @@ class Features:
             restored += self.offset[..., None]
         return restored
 
-    def chunks(self) -> Iterator[tuple[int, Features]]:
+    def chunks(self, step: int = 0) -> Iterator[tuple[int, Features]]:
         """(first row, rows) in pieces of a few megabytes, so that no step copies a large input whole."""
-        step = _CHUNK_VALUES // self.dim
+        step = step or _CHUNK_VALUES // self.dim
         if len(self) <= step and self.values.ndim == 2:
             return iter(((0, self),))
         return ((start, self[start : start + step]) for start in range(0, len(self), step))
 
+    def kernel_step(self) -> int:
+        """How many rows to give a kernel at once: far more, if `packed` need not copy them."""
+        values = self.values
+        return (
+            _CHUNK_VALUES
+            * (32 if values.flags.c_contiguous and values.dtype.isnative else 1)
+            // values.shape[-1]
+        )
+
     def packed(self) -> Packed:
         values = np.ascontiguousarray(self.values, self.dtype)
-        raw = frozen((values if values.ndim == 2 else values[None]).view(np.uint8))
+        raw = (values if values.ndim == 2 else values[None]).view(DTYPES[INT8])
+        raw.setflags(False)  # see `frozen`
         return Packed(raw, KINDS[values.dtype], _packed(self.scale, len(raw)), _packed(self.offset, len(raw)))
 
     def to_bytes(self) -> bytes:

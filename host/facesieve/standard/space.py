@@ -11,11 +11,13 @@ import numpy as np
 from facesieve.errors import InputError
 from facesieve.native.jit import inline, kernel
 from facesieve.native.memory import scratch
+from facesieve.native.threads import Crew, claim, cores, crew, disband, enlist, this_call
 from facesieve.standard.distance import EUCLIDEAN, Rule, restore_row
 from facesieve.standard.features import MAX_DIM, Features, Packed, feature_dtype, padded_dim
 
 METRICS = ("cosine", "euclidean", "normalized_euclidean")
 LIMIT = 1e75  # of norms, S and C, so that the product of two squared norms stays within float64
+_PIECE = 256  # rows that a thread claims
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,10 @@ class Space:
         """Raise unless all `features` have a distance here. Errors count `what`s from `first`."""
         if features.dim != self.dim:
             raise InputError(f"{what} {first} has dimension {features.dim}, but {self.dim} is expected")
-        for start, chunk in features.chunks():
-            if (row := _first_bad(self.rule, chunk.packed())) >= 0:
+        for start, chunk in features.chunks(features.kernel_step()):
+            bad = np.empty(len(chunk), np.bool_)
+            if _mark_bad(self.rule, chunk.packed(), bad, crew(min(cores(), len(bad) // _PIECE))):
+                row = int(bad.argmax())
                 raise InputError(f"{what} {first + start + row} {self._fault(chunk[row])}")
 
     def _fault(self, feature: Features) -> str:
@@ -84,9 +88,12 @@ def in_range(rule: Rule, square: float) -> bool:
 
 
 @kernel
-def _first_bad(rule: Rule, features: Packed) -> int:
-    restored = scratch(np.float64, MAX_DIM)
-    for row in range(features.values.shape[0]):
-        if not in_range(rule, restore_row(rule, features, row, restored)):
-            return row
-    return -1
+def _mark_bad(rule: Rule, features: Packed, bad: np.ndarray, crew: Crew) -> int:
+    restored, job, count = scratch(np.float64, MAX_DIM), enlist(crew, this_call()), 0
+    start = claim(job) * _PIECE
+    while start < bad.size:
+        for row in range(start, min(start + _PIECE, bad.size)):
+            bad[row] = not in_range(rule, restore_row(rule, features, row, restored))
+            count += bad[row]
+        start = claim(job) * _PIECE
+    return disband(crew, job, count)

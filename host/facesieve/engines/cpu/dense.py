@@ -4,7 +4,7 @@ import numpy as np
 
 from facesieve.engines.cpu.dots import STRIP
 from facesieve.engines.cpu.survivors import MAX_QUERIES, REFINED, Work, likely_bar, tally
-from facesieve.native.jit import once, routine
+from facesieve.native.jit import inline, routine
 from facesieve.native.memory import Pointer, pointer, scratch
 from facesieve.native.vector import lowest_bit
 from facesieve.sieve.ledger import POINT, SEGMENTS, TABLE, marks, raise_floor
@@ -54,7 +54,7 @@ def refine_strip(work: Work, columns: Columns, index: int, wishes: Pointer) -> N
         work.counters[REFINED] += count
 
 
-@once
+@inline
 def sweep(work: Work, wanted: int) -> None:
     """Refine, in one pass over the rows, the survivors that are likely to be needed for `wanted` hits each.
 

@@ -1,4 +1,4 @@
-"""The CPU engine: it cuts a search into batches, and runs each again if it needed more room or guessed wrong."""
+"""The CPU engine: it cuts a search into batches, and repeats one that lacked room or guessed wrong."""
 
 import math
 from numbers import Integral

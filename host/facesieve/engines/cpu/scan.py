@@ -85,7 +85,7 @@ def _resolve(work: Work, columns: Columns, keep: int) -> None:
             pend(work, query, columns.start + index, passed, key)
 
 
-@once
+@inline
 def _wait(work: Work, columns: Columns, query: int, index: int, coarse_sum: int) -> None:
     if work.counters[SURVIVED] - work.counters[RESOLVED] == LAG:
         _resolve(work, columns, np.int64(LAG // 2))
@@ -97,7 +97,7 @@ def _wait(work: Work, columns: Columns, query: int, index: int, coarse_sum: int)
         prefetch(columns.low + at)
 
 
-@once
+@inline
 def _sieve(work: Work, columns: Columns, coarse: bool, index: int, live: int, later: int) -> None:
     """Sieve the `live` rows of the strip at `index`, while fetching the strip at `later`."""
     width, half, capacity = work.rule.width, work.rule.width >> 1, columns.capacity
@@ -154,7 +154,7 @@ def _dense_pays(refines: float, rows: int, queries: int) -> bool:
     return 5 * refines > rows * (3.5 + queries)
 
 
-@once
+@inline
 def _live_strips(
     work: Work, mask: np.ndarray, columns: Columns, start: int, stop: int, indices: Pointer, lives: Pointer
 ) -> int:

@@ -12,7 +12,7 @@ from facesieve.engines.cpu.dots import STRIP, WIDE
 from facesieve.engines.cpu.isa import PATH
 from facesieve.engines.cpu.scan import LAG, NARROW, SPAN, SPARSE, STRIPS, scan
 from facesieve.engines.cpu.survivors import MAX_QUERIES, REFINED, Work, true_bar
-from facesieve.native.jit import kernel, once
+from facesieve.native.jit import inline, kernel
 from facesieve.native.memory import WORDS, Pointer, aligned, fetch_add, pointer
 from facesieve.native.threads import Crew, claim, disband, enlist, this_call, wait_for
 from facesieve.sieve.ledger import Ledger, begin, close_gaps, finish, tally_of
@@ -62,7 +62,7 @@ def plan(rows: int, width: int, count: int, k: int, limited: bool, threads: int)
     return Plan(teams, queries, threads, chunk, k, full, room, shared, own)
 
 
-@once
+@inline
 def _work(
     ledger: Ledger, plan: Plan, first: int, count: int, team: Pointer, rank: int, guessing: bool
 ) -> Work:
@@ -98,7 +98,7 @@ def _work(
     return work
 
 
-@once
+@inline
 def _begin(ledger: Ledger, centre: np.ndarray, work: Work, first: int, query: int) -> None:
     words, group = ledger.rule.width >> 2, 1 if work.queries <= NARROW else WIDE
     codes, terms = work.codes + query * ledger.rule.width, work.terms + 6 * query
