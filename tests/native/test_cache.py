@@ -32,7 +32,7 @@ def run(install, home):
 def test_an_edit_to_what_a_kernel_calls_compiles_it_again(install, tmp_path):
     assert [run(install, tmp_path) for _ in range(2)] == [["5.0", "0"], ["5.0", "1"]]
     source = install / "standard/distance.py"
-    source.write_text(source.read_text().replace("math.sqrt(total(sums))", "total(sums)"))
+    source.write_text(source.read_text().replace("math.sqrt(a_square", "(a_square"))
     assert run(install, tmp_path) == ["25.0", "0"]
 
 

@@ -57,6 +57,18 @@ def test_compare_is_the_golden_distance_either_way_round(shape, dtype, metric, d
     assert not fs.compare(rows, rows, metric).any()
 
 
+@given(st.sampled_from(cases.TYPES), st.sampled_from([*cases.TYPES, ">f4", "int16"]), st.integers(1, 200))
+def test_one_pair_of_arrays_is_compared_like_any_other(first, second, dim):
+    a, b = np.random.default_rng(dim).uniform(1, 99, (2, 2 * dim))
+    a, b = a.astype(first)[::2], b.astype(second)[:dim]
+    for metric in METRICS:
+        assert fs.compare(a, b, metric, 2, 0.5) == golden.distances(a, b, metric, 2, 0.5).item()
+    with pytest.raises(fs.InputError, match="second features, row 0 is a zero vector"):
+        fs.compare(a, b * 0)
+    with pytest.raises(fs.InputError, match="metric must be"):
+        fs.compare(a, b, ["cosine"])
+
+
 def test_compare_gives_a_float_or_an_array():
     assert type(fs.compare(ROWS[0], ROWS[1])) is float
     assert fs.compare(ROWS[:1], ROWS[1]).shape == (1,)

@@ -59,10 +59,12 @@ class Space:
         """Raise unless all `features` have a distance here. Errors count `what`s from `first`."""
         if features.dim != self.dim:
             raise InputError(f"{what} {first} has dimension {features.dim}, but {self.dim} is expected")
+        count = len(features)
+        if count <= _PIECE and not _up_to_fault(self.rule, features.packed(), crew(1)):
+            return
         for start, chunk in features.chunks(features.kernel_step()):
-            bad = np.empty(len(chunk), np.bool_)
-            if _mark_bad(self.rule, chunk.packed(), bad, crew(min(cores(), len(bad) // _PIECE))):
-                row = int(bad.argmax())
+            if _up_to_fault(self.rule, packed := chunk.packed(), crew(min(cores(), count // _PIECE))):
+                row = _up_to_fault(self.rule, packed, crew(1)) - 1
                 raise InputError(f"{what} {first + start + row} {self._fault(chunk[row])}")
 
     def _fault(self, feature: Features) -> str:
@@ -88,12 +90,13 @@ def in_range(rule: Rule, square: float) -> bool:
 
 
 @kernel
-def _mark_bad(rule: Rule, features: Packed, bad: np.ndarray, crew: Crew) -> int:
-    restored, job, count = scratch(np.float64, MAX_DIM), enlist(crew, this_call()), 0
+def _up_to_fault(rule: Rule, features: Packed, crew: Crew) -> int:
+    """0 if all rows have distances. Otherwise, on one thread, 1 more than the first row that has none."""
+    restored, job, count = scratch(np.float64, MAX_DIM), enlist(crew, this_call()), features.values.shape[0]
     start = claim(job) * _PIECE
-    while start < bad.size:
-        for row in range(start, min(start + _PIECE, bad.size)):
-            bad[row] = not in_range(rule, restore_row(rule, features, row, restored))
-            count += bad[row]
+    while start < count:
+        for row in range(start, min(start + _PIECE, count)):
+            if not in_range(rule, restore_row(rule, features, row, restored)):
+                return disband(crew, job, row + 1)
         start = claim(job) * _PIECE
-    return disband(crew, job, count)
+    return disband(crew, job, np.int64(0))

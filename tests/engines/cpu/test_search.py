@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from facesieve import CpuEngine, InputError
 from facesieve.golden import search as golden
 from facesieve.sieve import Rows, Segment, ledger
+from facesieve.sieve.terms import SCALE
 from facesieve.standard import METRICS, Features, Space
 from tests import cases
 from tests.bench import data
@@ -103,6 +104,47 @@ def test_threads_and_batches_change_nothing(large, threads):
     for count, k, by in [(1, 10, None), (20, 100, None), (9, 50, groups)]:
         hits = CpuEngine(threads).search(rows, queries[:count], k, np.inf, None, by)
         cases.assert_exact(hits, table[:count], k, groups=by)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16"])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_large_k_for_many_queries(dtype, threads):
+    gallery, queries = cases.make("noise", dtype, 20_000, 20, 40)
+    rows, table = in_segments(Space(20, dtype), gallery, [5003, 5010]), golden.distances(gallery, queries)
+    for count, k, mask in [(40, 1500, None), (8, 3000, np.arange(20_000) % 5 > 0), (3, 19_999, None)]:
+        hits = CpuEngine(threads).search(rows, queries[:count], k, np.inf, mask, None)
+        cases.assert_exact(hits, table[:count], k, mask=mask)
+        assert hits.stats.refined < 1.5 * threads * k * count
+
+
+@pytest.mark.parametrize("count", [1, 2, 4])
+@pytest.mark.parametrize("dtype", cases.TYPES)
+def test_a_mask_that_leaves_few_rows_in_each_strip(dtype, count):
+    gallery, queries = cases.make("noise", dtype, 20_000, 8, count)
+    rows, table = Rows.of(Space(8, dtype), gallery), golden.distances(gallery, queries)
+    for mask in (np.arange(20_000) % 8 == 3, np.random.default_rng(0).random(20_000) < 0.03):
+        cases.assert_exact(CpuEngine().search(rows, queries, 5, np.inf, mask, None), table, 5, mask=mask)
+
+
+def test_a_wrong_guess_costs_a_pass_and_no_hit():
+    gallery, queries = cases.make("noise", "float32", 3000, 24, 1)
+    rows, table = Rows.of(Space(24, "float32"), gallery), golden.distances(gallery, queries)
+    assert CpuEngine(1).search(rows, queries, 1, np.inf, None, None).stats.passes == 1
+    # The farthest row's key is made the best of all, with no error to show that it is loose.
+    terms, farthest = rows.segments[0].terms(0, 3000), table[0, :100].argmax()
+    terms[SCALE, farthest] *= -100
+    hits = CpuEngine(1).search(rows, queries, 1, np.inf, None, None)
+    cases.assert_exact(hits, table, 1)
+    assert hits.stats.passes == 2
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("shape", [name for name in cases.SHAPES if name != "wild norms"])
+def test_guesses_hold(shape, metric):
+    for dtype, k in [("int8", 1), ("int8", 40), ("float32", 5)]:
+        gallery, queries = cases.make(shape, dtype, 2100, 24, 6)
+        hits = CpuEngine(1).search(Rows.of(Space(24, dtype, metric), gallery), queries, k, np.inf, None, None)
+        assert hits.stats.passes == 1
 
 
 def test_more_queries_than_one_batch():

@@ -1,0 +1,68 @@
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from numba import njit
+
+from facesieve.native import threads
+from facesieve.native.memory import fetch_add, pointer
+from facesieve.native.threads import claim, crew, disband, enlist, this_call, wait_for
+
+
+@njit(nogil=True, _nrt=False)
+def mark(marks, crew):
+    job, done = enlist(crew, this_call()), 0
+    piece = claim(job)
+    while piece < marks.size:
+        marks[piece] += 1
+        piece, done = claim(job), done + 1
+    return disband(crew, job, done)
+
+
+@njit(nogil=True, _nrt=False)
+def meet(arrived, crew):
+    """It returns only if a helper comes."""
+    job = enlist(crew, this_call())
+    fetch_add(pointer(arrived, np.int64), 1)
+    wait_for(pointer(arrived, np.int64), 2)
+    return disband(crew, job, np.int64(1))
+
+
+def test_each_piece_is_done_once_however_many_call():
+    def calls(size):
+        marks = np.zeros(size, np.int64)
+        return [mark(marks, crew(1 + turn % 4)) for turn in range(300)], marks
+
+    sizes = range(0, 500 * (threads.POSTS + 8), 500)
+    with ThreadPoolExecutor(len(sizes)) as pool:
+        for size, (results, marks) in zip(sizes, pool.map(calls, sizes), strict=True):
+            assert results == [size] * 300
+            assert (marks == 300).all()
+
+
+def test_a_helper_comes_whether_it_is_awake_or_dozing_off_or_asleep():
+    for pause in np.random.default_rng(0).uniform(0, 6e-4, 1000):
+        arrived = np.zeros(1, np.int64)
+        with ThreadPoolExecutor(1) as pool:
+            call = pool.submit(meet, arrived, crew(2))
+            try:
+                assert call.result(20) == 2
+            finally:
+                arrived[0] = 2
+        time.sleep(pause)
+
+
+def test_idle_helpers_use_no_time_and_do_not_hold_up_an_exit():
+    program = """
+import time, numpy as np, facesieve as fs
+rows = np.ones((4000, 64))
+fs.compare(rows, rows)
+time.sleep(0.5)
+used = time.process_time()
+time.sleep(0.3)
+print(time.process_time() - used)
+fs.compare(rows, rows)
+"""
+    assert float(subprocess.check_output([sys.executable, "-c", program], timeout=120)) < 0.05
