@@ -149,7 +149,7 @@ def _lock(tally: Pointer) -> None:
 
 @inline
 def _group_of(tally: Pointer, row: int) -> int:
-    return np.int64(pointer(tally[GROUPS], np.int32)[row]) if tally[GROUPS] else 0
+    return pointer(tally[GROUPS], np.int32)[row] if tally[GROUPS] else 0
 
 
 @inline

@@ -105,7 +105,7 @@ def sort(values: Pointer, labels: Pointer, count: int, spare_values: Pointer, sp
         if rank != shared:
             if stop - start > 1:
                 _quicksort(values, labels, start, stop)
-            start, shared = stop, rank
+            start, shared = np.int64(stop), rank
 
 
 @routine

@@ -64,9 +64,9 @@ def _compare_all(rule: Rule, a: Features, b: Features, out: np.ndarray) -> bool:
     step = min(a.kernel_step(), b.kernel_step())
     if len(out) <= step:
         return not _compare(rule, a.packed(), b.packed(), out, crew(min(cores(), len(out) // _PIECE)))
-    pieces = (slice(start, start + step) for start in range(0, len(out), step))
+    pieces = [slice(start, start + step) for start in range(0, len(out), step)]
     return all(
-        _compare_all(rule, *(x if len(x) == 1 else x[rows] for x in (a, b)), out[rows]) for rows in pieces
+        _compare_all(rule, a if len(a) == 1 else a[x], b if len(b) == 1 else b[x], out[x]) for x in pieces
     )
 
 

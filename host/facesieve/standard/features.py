@@ -145,7 +145,7 @@ class Features:
     def packed(self) -> Packed:
         values = np.ascontiguousarray(self.values, self.dtype)
         raw = (values if values.ndim == 2 else values[None]).view(DTYPES[INT8])
-        raw.setflags(False)  # see `frozen`
+        raw.setflags(write=False)  # see `frozen`
         return Packed(raw, KINDS[values.dtype], _packed(self.scale, len(raw)), _packed(self.offset, len(raw)))
 
     def to_bytes(self) -> bytes:

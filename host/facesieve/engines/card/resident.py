@@ -5,8 +5,8 @@ So every channel holds the same number of rows, give or take one, and new rows o
 """
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from itertools import chain
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from facesieve.engines.card.card import Card
 from facesieve.engines.card.lane import Lane
 from facesieve.engines.card.layout import Shape
 from facesieve.engines.card.numbers import pack_terms
-from facesieve.native.threads import cores, share
+from facesieve.native.threads import cores
 from facesieve.sieve import Rows, Segment
 from facesieve.sieve.terms import RADIUS, bound_halves
 
@@ -54,10 +54,9 @@ class Resident:
 
         self._extent = stop
         # Most of the time goes on the first touch of each page of the buffers, which threads can overlap.
-        pieces = list(self._pieces(rows, valid, stop))
-        waiting = iter(pieces)
-        stored = share(lambda: [self._store(*piece) for piece in waiting], min(cores(), len(pieces)))
-        peaks, radii = zip(*chain.from_iterable(stored), strict=True)
+        with ThreadPoolExecutor(cores(), "facesieve-upload") as pool:
+            stored = pool.map(lambda piece: self._store(*piece), self._pieces(rows, valid, stop))
+            peaks, radii = zip(*stored, strict=True)
         self.peaks = np.max([self.peaks, *peaks], axis=0)
         self._radii = np.sort(np.concatenate([self._radii, *radii]))[: self._build.depth]
         self._send(valid, stop)
