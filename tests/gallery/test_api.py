@@ -259,6 +259,12 @@ def test_segments_stay_few(rows):
     assert len(scanned(gallery).segments) <= 12
 
 
+def test_a_long_add_keeps_the_rows_that_it_has_paged_out(new, rows):
+    gallery, many = new(16), np.tile(rows, (23, 1))
+    gallery.add(many)
+    assert np.array_equal(gallery.get(range(len(many))).values, many)
+
+
 def test_the_centre_does_not_describe_one_person(new):
     random = np.random.default_rng(0)
     face, crowd = random.normal(size=64), random.normal(size=(30_000, 64))

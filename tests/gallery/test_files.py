@@ -45,7 +45,7 @@ def test_closing_lets_go_of_every_file(tmp_path, rows):
 
     with fs.Gallery.create(tmp_path, 16) as gallery:
         gallery.add(rows[:2], ["a", "b"])
-        found = gallery.lookup(["a", "b"])
+        found = gallery.search(rows[0])[0]
         assert opened()
     assert (opened(), found.ids.tolist()) == ([], ["a", "b"])
 

@@ -25,6 +25,7 @@ from facesieve.standard import Features, as_features, convert
 # A line of a patch: the row, its new live flag, group and span, and the old record, which is to be zeroed.
 ROW, LIVE, GROUP, SPAN, OLD = 0, 1, 2, slice(3, 7), slice(7, 9)
 _FOUNDERS_EACH = 4  # the most rows that one subject may give to the centre
+_PAGE_OUT = 1 << 16  # rows that a long write keeps mapped
 
 
 class Draft(Snapshot):
@@ -295,6 +296,8 @@ class Draft(Snapshot):
                 indices = np.arange(length, length + len(part))
                 self.sums(segment)[indices] = feature_sums(segment, indices)
             self.written.add(segment_name(id))
+            if (length + len(part)) // _PAGE_OUT > length // _PAGE_OUT:
+                self.store.page_out(segment_name(id), self._segment_size(capacity))
 
     def _patch(self, rows: np.ndarray, live: bool, groups: Any, spans: Any) -> None:
         self._begin()

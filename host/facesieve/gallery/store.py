@@ -62,6 +62,9 @@ class MemoryStore:
                 new[: len(old)] = old
             self._buffers[name] = new
 
+    def page_out(self, name: str, size: int) -> None:
+        pass
+
     def flush(self, names: Iterable[str]) -> None:
         pass
 
@@ -165,6 +168,13 @@ class FolderStore:
                     os.ftruncate(descriptor, size)
             finally:
                 os.close(descriptor)
+
+    def page_out(self, name: str, size: int) -> None:
+        """Leave a buffer's pages to the page cache, until they are next used.
+
+        To write a page that is still mapped, the system interrupts each core that runs the process.
+        """
+        self.map(name, size).madvise(mmap.MADV_DONTNEED)
 
     def flush(self, names: Iterable[str]) -> None:
         with self._inside():
