@@ -8,7 +8,7 @@ ifneq ($(filter csynth cosim xclbin,$(MAKECMDGOALS)),)
   $(if $(filter hw hw_emu,$(TARGET)),,$(error TARGET=$(TARGET) is neither hw nor hw_emu))
 endif
 
-VITIS_TOOLS = v++ vitis_hls vivado xclbinutil
+VITIS_TOOLS = v++ vitis_hls vivado xclbinutil platforminfo
 VITIS_MAKE  = $(MAKE) -f $(CURDIR)/bitstreams/vitis/Makefile -C
 
 .PHONY: vitis csynth cosim xclbin

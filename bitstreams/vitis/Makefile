@@ -21,8 +21,12 @@ endif
 .SECONDARY:
 .PHONY: csynth cosim
 
-csynth: $(KERNELS:%=%.xo)
+csynth: platform.txt $(KERNELS:%=%.xo)
 cosim: $(KERNELS:%=%.cosim)
+
+# What the platform leaves free in each SLR. It comes first, since it also shows that the platform is installed.
+platform.txt: settings.mk
+	platforminfo --platform $(PLATFORM) --force --output $@
 
 # Emulation and the card link the very synthesis that the report check and co-simulation see.
 # vitis_hls waits at its prompt if a script stops early, so it gets no input.

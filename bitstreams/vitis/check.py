@@ -1,7 +1,7 @@
 """Holds Vitis HLS's reports to the design: `python -m bitstreams.vitis.check TOML FOLDER`.
 
 It fails if a loop that asks to be pipelined is not, or takes more than a clock an iteration, if a
-kernel cannot run at the build's clock, or if an SLR goes over its budget.
+kernel cannot run at the build's clock, or if an SLR goes over its budget of what `platforminfo` shows free.
 """
 
 import re
@@ -20,6 +20,7 @@ from sim.rtl import ROOT
 
 PIPELINED = re.compile(r"^ *(\w+):.*\n\s*for \(.*\{\n#pragma HLS pipeline", re.MULTILINE)
 STALLING = re.compile(r"Disabling free running pipeline.*")
+SLR = re.compile(r"^ *SLR\d:\s*\n((?: *\w+: *[\d.]+ *\n)+)", re.MULTILINE)
 INCLUDED = re.compile(r'^#include "(.+)"', re.MULTILINE)
 
 
@@ -32,6 +33,16 @@ def pipelined_loops(file: str) -> set[str]:
     path = ROOT / "hls" / file
     text = path.read_text(encoding="utf-8") if path.exists() else ""  # parameters.h is elsewhere
     return set(PIPELINED.findall(text)).union(*map(pipelined_loops, INCLUDED.findall(text)))
+
+
+def free_resources(path: Path) -> list[Area]:
+    """Each SLR's, from the "Resource Availability" part of `platforminfo`'s report."""
+    try:
+        blocks = SLR.findall(path.read_text(encoding="utf-8"))
+        slrs = [dict(re.findall(r"(\w+): *(\S+)", block)) for block in blocks]
+        return [Area(*(float(slr[kind]) for kind in ("LUTs", "FFs", "DSPs", "BRAMs"))) for slr in slrs]
+    except (OSError, KeyError) as error:
+        raise ReportError(f"cannot read {path}: {error!r}") from error
 
 
 class Reports:
@@ -95,7 +106,12 @@ def check(build: Build, folder: Path) -> list[str]:
         for log in folder.glob(f"{report.kernel}.log"):
             for warning in sorted(set(STALLING.findall(log.read_text(encoding="utf-8", errors="replace")))):
                 print(f"  note: {warning}")
-    plan = place(build, {report.kernel: report.area for report in reports} | {SORTER: estimate.sorter(build)})
+    if len(free := free_resources(folder / "platform.txt")) < len(build.lanes):
+        raise ReportError(f"{folder / 'platform.txt'} lists {len(free)} SLRs, too few for {build.name}")
+    areas = {report.kernel: report.area for report in reports} | {SORTER: estimate.sorter(build)}
+    plan = place(build, areas, free)
+    for slr, area in enumerate(free):
+        print(f"SLR{slr}: {plan.shares(slr)['lut']:.1%} of the platform's {area.lut:,.0f} LUTs")
     return [*(miss for report in reports for miss in report.misses(build.clock_mhz)), *plan.overruns()]
 
 

@@ -1,7 +1,7 @@
 """Puts a build's kernels in their SLRs, adds what joins them, and holds the totals to the budget."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
 
@@ -37,7 +37,7 @@ def sorter_area(build: Build) -> Area:
 
 @dataclass
 class FloorPlan:
-    build: Build
+    free: Sequence[Area]  # in each SLR, before any kernel
     slrs: list[Area]
     wires: list[int]  # from each SLR to the next
     masters: int = 0
@@ -53,7 +53,7 @@ class FloorPlan:
 
     def shares(self, slr: int) -> dict[str, float]:
         """The fraction of each resource that is in use."""
-        free = asdict(board_of(self.build).slrs[slr])
+        free = asdict(self.free[slr])
         return {kind: amount / free[kind] for kind, amount in asdict(self.slrs[slr]).items()}
 
     def overruns(self) -> Iterator[str]:
@@ -69,10 +69,10 @@ class FloorPlan:
             yield f"there are {self.masters} AXI masters, and the HBM switch has {MASTERS} ports"
 
 
-def place(build: Build, areas: Mapping[str, Area]) -> FloorPlan:
-    """`areas` has each kernel by name, the sorter included."""
-    count = len(board_of(build).slrs)
-    plan = FloorPlan(build, [Area()] * count, [0] * (count - 1))
+def place(build: Build, areas: Mapping[str, Area], free: Sequence[Area] = ()) -> FloorPlan:
+    """`areas` has each kernel by name, the sorter included. `free` stands in for the board's own figures."""
+    free = free or board_of(build).slrs
+    plan = FloorPlan(free, [Area()] * len(free), [0] * (len(free) - 1))
     slr_of = {kernel.name: kernel.slr for kernel in build.kernels} | {SORTER: build.hub_slr}
     for name, slr in slr_of.items():
         plan.slrs[slr] += areas[name]

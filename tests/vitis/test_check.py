@@ -13,13 +13,22 @@ REPORT = """<profile><PerformanceEstimates>
 <AreaEstimates><Resources><DSP>{dsp}</DSP><FF>9</FF><LUT>{lut}</LUT><BRAM_18K>30</BRAM_18K></Resources>
 <AvailableResources><DSP>9024</DSP><LUT>1303680</LUT></AvailableResources></AreaEstimates></profile>"""
 LOOP = "<outer><TripCount>4</TripCount><outer_{0}><PipelineII>{1}</PipelineII></outer_{0}></outer>"
+SLR = """  SLR{0}:
+    LUTs:  {1}
+    FFs:   800000
+    BRAMs: 600
+    URAMs: 320
+    DSPs:  2664
+"""
 
 
 @pytest.fixture
 def verdict(tmp_path, capsys):
     """Checks good reports for the small build, but for the changes given to facesieve_scan0's."""
 
-    def run(intervals=(), **changes):
+    def run(intervals=(), free_luts=(400_000, 300_000), **changes):
+        slrs = "".join(SLR.format(*slr) for slr in enumerate(free_luts))
+        (tmp_path / "platform.txt").write_text(f"Total\n=====\n  LUTs:  9\n\nPer SLR\n=======\n{slrs}\n")
         for kernel in build_named("small").kernels:
             figures = {"period": 3.65, "dsp": 72, "lut": 9000}
             loops = dict.fromkeys(check.pipelined_loops(f"{source_of(kernel.name)[0]}.cpp"), 1)
@@ -41,6 +50,7 @@ def test_good_reports_pass(verdict):
     status, output, errors = verdict()
     assert (status, errors) == (0, "")
     assert "facesieve_scan1: 3.65 ns, 9,000 LUTs, 72 DSPs" in output
+    assert "of the platform's 300,000 LUTs" in output
 
 
 def test_a_pipeline_that_is_not_free_running_is_noted(verdict, tmp_path):
@@ -59,7 +69,9 @@ def test_a_pipeline_that_is_not_free_running_is_noted(verdict, tmp_path):
         ({"intervals": {"scan_rounds": None}}, "facesieve_scan0: loop scan_rounds is not pipelined"),
         ({"period": 5.2}, "a path takes 5.2 ns, too long for 200 MHz"),
         ({"dsp": 2000}, "SLR0 uses 75.1% of its DSPs, and the budget is 75%"),
-        ({"lut": 220_000}, "of its LUTs, and the budget is 60%"),
+        ({"lut": 240_000}, "of its LUTs, and the budget is 60%"),
+        ({"free_luts": (50_000, 300_000)}, "of its LUTs, and the budget is 60%"),
+        ({"free_luts": (400_000,)}, "lists 1 SLRs, too few for small"),
         ({"lut": "-"}, "has no number for AreaEstimates/Resources/LUT"),
     ],
 )

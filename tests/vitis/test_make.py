@@ -41,7 +41,7 @@ def with_vitis(tree, tmp_path):
     log, tcl, tools = tmp_path / "calls.log", tmp_path / "amd.tcl", tmp_path / "tools"
     tcl.write_text(TCL)
     tools.mkdir()
-    for name in ("v++", "vitis_hls", "vivado", "xclbinutil", "emconfigutil"):
+    for name in ("v++", "vitis_hls", "vivado", "xclbinutil", "emconfigutil", "platforminfo"):
         (tools / name).write_text(TOOL.format(log=log, tcl=tcl))
         (tools / name).chmod(0o755)
 
@@ -52,7 +52,7 @@ def with_vitis(tree, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("target", ["csynth", "cosim", "xclbin"])
+@pytest.mark.parametrize("target", ["csynth", "cosim", "xclbin", "hw-emu"])
 def test_without_vitis_a_target_says_what_to_install(tree, target):
     folders = [folder for folder in os.get_exec_path() if not shutil.which("vitis_hls", path=folder)]
     run = make(tree, target, path=os.pathsep.join(folders))
@@ -120,10 +120,26 @@ def test_xclbin_compiles_packages_links_and_describes(tree, with_vitis):
     assert "csynth_design" not in calls
 
 
+def test_emulation_asks_for_xrt_before_it_builds(with_vitis, monkeypatch):
+    monkeypatch.delenv("XILINX_XRT", raising=False)
+    run, calls = with_vitis("hw-emu")
+    assert "needs XRT" in run.stdout
+    assert (run.returncode, calls) == (2, "")
+
+
+def test_emulation_runs_a_program_in_its_environment(tree, with_vitis, monkeypatch):
+    monkeypatch.setenv("XILINX_XRT", "/opt/xilinx/xrt")
+    run, calls = with_vitis("-s", "hw-emu", "RUN=printenv XCL_EMULATION_MODE EMCONFIG_PATH FACESIEVE_XCLBIN")
+    folder = tree / "build/small/hw_emu"
+    assert run.stdout.split()[-3:] == ["hw_emu", str(folder), str(folder / "facesieve.xclbin")]
+    assert "emconfigutil --platform xilinx_u280" in calls
+
+
 def test_csynth_fails_without_reports(with_vitis):
     run, calls = with_vitis("-j2", "csynth", "BUILD=small")
     assert "jobserver" not in run.stdout  # Make's warning that it dropped to one job
     assert calls.count("csynth_design") == 4
+    assert "platforminfo --platform xilinx_u280" in calls
     assert run.returncode != 0
     assert "missed: cannot read" in run.stdout
 
