@@ -4,6 +4,7 @@ The parts are small, memory, add, disk, single, filters and large. `large` needs
 """
 
 import argparse
+import ctypes
 import itertools
 import subprocess
 import sys
@@ -63,6 +64,12 @@ def private_bytes():
     return 1024 * int(status.partition("RssAnon:")[2].split()[0])
 
 
+def held_bytes():
+    """The same, without what the allocator keeps for reuse."""
+    ctypes.CDLL(None).malloc_trim(0)
+    return private_bytes()
+
+
 def peak_private_bytes(call):
     """The most private memory that the process holds during a call, sampled every millisecond."""
     peak, done = [private_bytes()], threading.Event()
@@ -111,10 +118,10 @@ def memory(folder):
     """What an int8 gallery and a search of it take."""
     rows, batch, kept = features("int8"), queries(256), []
     for title, ids in (("default ids", None), ("own integer ids", np.arange(N) * 7 + 5)):
-        before = private_bytes()
+        before = held_bytes()
         kept.append(fs.Gallery(DIM))
         kept[-1].add(rows, ids)
-        print(f"int8 in memory, {title}: {(private_bytes() - before) / N - DIM:.1f} bytes a row over raw")
+        print(f"int8 in memory, {title}: {(held_bytes() - before) / N - DIM:.1f} bytes a row over raw")
     kept[0].remove(5)
     before = private_bytes()
     peak = peak_private_bytes(lambda: kept[0].search(batch))

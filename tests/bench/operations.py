@@ -1,10 +1,10 @@
 """How each operation grows with ten times the rows, beside its peer: python -m tests.bench.operations
 
-Words pick the operations whose names hold one of them. All of them at the defaults take 17 GB in $TMPDIR.
+Words pick the operations whose names hold one of them. All of them at the defaults take 12 GB of memory
+and 32 GB in $TMPDIR.
 """
 
 import argparse
-import ctypes
 import itertools
 import os
 import shutil
@@ -24,7 +24,7 @@ import facesieve as fs
 from facesieve import formats
 from facesieve.gallery.store import sync
 from tests.bench.data import as_type, draw
-from tests.bench.gallery import names, peak_private_bytes, private_bytes, seconds
+from tests.bench.gallery import held_bytes, names, peak_private_bytes, seconds
 from tests.bench.timing import burst, race
 from tests.service.servers import FULL, in_process
 
@@ -234,12 +234,15 @@ def measure(scene, ours, peers, fills):
         return burst(call)
 
     prepare()
-    ctypes.CDLL(None).malloc_trim(0)  # or the call could use memory that is already counted
-    before, first = private_bytes(), []
+    before, first = held_bytes(), []
     memory = peak_private_bytes(lambda: first.append(seconds(ours))) - before
-    rounds = [first + [timed(call) for call in peers.values()]]
-    if first[0] < LONG:
-        rounds = [[timed(call) for call in (ours, *peers.values())] for _ in range(3)]
+    if first[0] > LONG and fills:
+        rounds = [first + [timed(call) for call in peers.values()]]
+    else:
+        rounds = [
+            [timed(call) for call in (ours, *peers.values())] for _ in range(1 if first[0] > LONG else 3)
+        ]
+    shutil.rmtree(scene.out, ignore_errors=True)  # or it would push the next gallery out of the page cache
     mine, *theirs = map(median, zip(*rounds, strict=True))
     return mine, memory, *min(zip(peers, theirs, strict=True), key=lambda pair: pair[1], default=(None, 0))
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import facesieve as fs
-from facesieve.gallery import Chunk
+from facesieve.gallery import Chunk, pending
 from facesieve.golden import search as golden
 from facesieve.standard import METRICS
 from tests import cases
@@ -124,6 +124,18 @@ def test_any_labels_come_back_from_a_search(labels):
     gallery.add(np.ones((len(ids), 2)), ids, subjects, tags)
     found = gallery.search([[1, 1], [1, 1]])[1]
     assert (found.ids.tolist(), found.subjects, found.tags) == (ids, subjects, tags)
+
+
+@pytest.mark.parametrize("cached", [20, 1 << 18])
+def test_a_stream_finds_its_own_ids_and_subjects(rows, monkeypatch, cached):
+    monkeypatch.setattr(pending, "_CACHED", cached)
+    chunks = [Chunk(rows[n : n + 9], [f"r{n + i}" for i in range(9)], n % 135) for n in range(0, 270, 9)]
+    gallery = fs.Gallery(16)
+    for repeated in range(0, 270, 13):
+        with pytest.raises(fs.InputError, match=f"as row {repeated} does"):
+            gallery.add_chunks([*chunks, Chunk(rows[0], f"r{repeated}")])
+    gallery.add_chunks(chunks)
+    assert gallery.info().subjects == 15
 
 
 def test_a_stream_cannot_replace_a_default_id_twice(new, rows):

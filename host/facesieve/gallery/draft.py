@@ -12,11 +12,12 @@ import numpy as np
 
 from facesieve.errors import InputError
 from facesieve.gallery import labels
-from facesieve.gallery.catalogue import FIELDS, PATCH_WORDS, ROW_MASK, State
+from facesieve.gallery.catalogue import FIELDS, PATCH_WORDS, State
 from facesieve.gallery.checksums import feature_sums, label_sums
 from facesieve.gallery.labels import NO_TAGS, Chunk, EncodedTags
+from facesieve.gallery.pending import Pending
 from facesieve.gallery.records import END, JSON, MARKS, SUM
-from facesieve.gallery.snapshot import NONE, Snapshot, distinct, ranges, room, segment_name
+from facesieve.gallery.snapshot import NONE, Snapshot, distinct, room, segment_name
 from facesieve.gallery.store import PULSE, UNFINISHED, Store
 from facesieve.sieve import FOUNDERS, MAX_ROWS, choose_centre
 from facesieve.sieve.segment import GRAIN
@@ -36,7 +37,7 @@ class Draft(Snapshot):
         self.written: set[str] = set()  # buffers to flush
         self.patches: list[np.ndarray] = []
         self.dropped: dict[str, list[np.ndarray]] = {field: [] for field in FIELDS}
-        self.added: dict[str, list[np.ndarray]] = {field: [] for field in FIELDS}  # sorted runs of entries
+        self.added = {field: Pending() for field in FIELDS}
         self.changed, self.replaces_files = False, self.fresh
         if self.fresh:
             for column in self.used():
@@ -71,7 +72,7 @@ class Draft(Snapshot):
             spans = self._append_text(source.whole_records(spans), marks, numbers, groups)
             added = self._append(features, numbers, groups, spans, len(source))
             for field in FIELDS:
-                self.added[field].append(self.entries_of(field, added))
+                self.added[field].runs.append(self.entries_of(field, added))  # no one looks these up
 
     def remove(self, ids: Any, subjects: Any) -> int:
         """Remove the rows with these ids and those of these subjects, and count them."""
@@ -308,22 +309,11 @@ class Draft(Snapshot):
         self.patches.append(patch)
 
     def _index(self, field: str, rows: np.ndarray, names: Any) -> None:
-        """Keep new entries in a few sorted runs, so that a long stream can look up its own rows."""
-        runs, run = self.added[field], self.entries_of(field, rows, names)
-        while runs and len(runs[-1]) <= len(run):
-            run = np.concatenate([runs.pop(), run])
-            run.sort(kind="stable")  # a merge, since it finds the two runs
-        runs += [run] if len(run) else []
+        self.added[field].add(self.entries_of(field, rows, names))
 
     def _entries(self, field: str, wanted: np.ndarray, one_each: bool) -> np.ndarray:
-        found = [super()._entries(field, wanted, one_each) if self.first else NONE]
-        for run in self.added[field]:
-            starts = run.searchsorted(wanted)
-            starts = starts[run.take(starts, mode="clip") & ~ROW_MASK == wanted]
-            if len(starts) and not one_each:
-                starts = ranges(starts, run.searchsorted(run[starts] | ROW_MASK, "right") - starts)
-            found.append(run[starts])
-        return np.concatenate(found)
+        committed = super()._entries(field, wanted, one_each) if self.first else NONE
+        return np.concatenate([committed, self.added[field].find(wanted, one_each)])
 
     def _extend(self, rows: int, text: int) -> None:
         self._begin()

@@ -216,7 +216,9 @@ def _record(database: sqlite3.Connection, draft: Draft, patch: np.ndarray) -> No
     for field in FIELDS:
         if draft.fresh:
             database.execute(f"DELETE FROM {field}")
-        catalogue.write_entries(database, field, merged(draft.dropped[field]), merged(draft.added[field]))
+        catalogue.write_entries(
+            database, field, merged(draft.dropped[field]), merged(draft.added[field].runs)
+        )
     if len(patch) or draft.fresh:
         catalogue.write_patch(database, patch)
     catalogue.write_state(database, draft.state)
@@ -244,7 +246,7 @@ def _carry_out(patch: np.ndarray, snapshot: Snapshot) -> list[str]:
     _relabel(patch, snapshot)
     removed = patch[patch[:, LIVE] == 0, ROW]
     snapshot.ids[removed] = 0
-    for start, stop in patch[:, OLD][np.diff(patch[:, OLD]).ravel() > 0].tolist():
+    for start, stop in zip(*patch[:, OLD].T.tolist(), strict=True):
         snapshot.text[start:stop] = bytes(stop - start)
     return [*map(snapshot.name, snapshot.used()), *erase_features(snapshot, removed)]
 
