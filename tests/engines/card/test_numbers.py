@@ -29,7 +29,7 @@ def test_terms():
 def test_factors(name, levels, dot_bits):
     rows = rows_of(noise(5, 1024), metric="euclidean")
     queries = Features(np.vstack([noise(50, 1024) * np.logspace(-9, 12, 50)[:, None], np.ones(1024)]))
-    encoded = Queries.encode(build_named(name), rows, queries, 1.0)
+    encoded = Queries.encode(build_named(name), rows, queries, 1.0, np.ones(4))
     every_term = bound_queries(rows.space, rows.centre, queries, levels).terms
     for terms, factors, unit in zip(
         every_term.tolist(), encoded.factors.tolist(), encoded.units, strict=True
@@ -47,7 +47,7 @@ def test_factors(name, levels, dot_bits):
 
 def test_a_floor_drops_only_keys_that_lose():
     queries, which = Features(noise(200, 64)), np.arange(200)
-    encoded = Queries.encode(build_named("small"), rows_of(noise(5, 64)), queries, 1.0)
+    encoded = Queries.encode(build_named("small"), rows_of(noise(5, 64)), queries, 1.0, np.ones(4))
     floors = -np.random.default_rng(0).random(200)
     keys = encoded.floor_keys(which, floors)
     assert (encoded.closeness(which, keys[:, None] - 1)[:, 0] < floors).all()

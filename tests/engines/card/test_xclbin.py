@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import facesieve as fs
+from facesieve.engines.card import drivers
 from facesieve.engines.card.drivers import misfit
 from facesieve.engines.card.xclbin import Bitstream, Section
 from sim.csim.simulator import BUILDS, build_named
@@ -80,6 +81,12 @@ def test_a_bitstream_must_suit_the_card_or_the_emulator(mode, variable, card, me
         monkeypatch.setenv("XCL_EMULATION_MODE", variable)
     reason = misfit(read(tmp_path, package(sections(BUILD, b""), BUILD.platform, mode)), card)
     assert message in reason if message else reason is None
+
+
+def test_the_emulator_is_not_opened_just_for_a_look(monkeypatch):
+    monkeypatch.setenv("XCL_EMULATION_MODE", "hw_emu")
+    monkeypatch.setattr(drivers, "runtime", lambda _: pytest.fail)
+    assert list(drivers.shells("xrt")) == ["emulated"]
 
 
 def test_what_is_missing_is_named(tmp_path, monkeypatch):

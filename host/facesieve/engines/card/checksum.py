@@ -51,7 +51,7 @@ def _fold(pairs: np.ndarray, folded: np.ndarray) -> None:
 @kernel
 def _add_up(blocks: np.ndarray, first: int, moments: np.ndarray) -> None:
     for block in range(len(blocks)):
-        total = weighted = 0
+        total = weighted = np.int64(0)
         for i in range(blocks.shape[1]):
             part = np.int64(blocks[block, i])
             product = part * (first + block * blocks.shape[1] + i)  # a bank has under 2**31 parts

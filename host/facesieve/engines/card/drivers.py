@@ -37,7 +37,12 @@ def runtime(driver: str) -> Callable[[int], Card]:
 def shells(driver: str) -> Iterator[str]:
     """The shell of each card that the driver finds, in the order of their indices."""
     open_card = runtime(driver)
-    for index in [0] if emulating() else count():  # the emulator makes up a card for any index
+    if emulating():
+        # The emulator makes up a card for any index. All handles to it are one, so to open it for a look
+        # and close it again would stop a simulation that is running.
+        yield "emulated"
+        return
+    for index in count():
         try:
             yield open_card(index).shell
         except IndexError:

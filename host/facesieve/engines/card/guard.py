@@ -16,20 +16,28 @@ _WAIT = "trap '' TERM; exec 3<&0; { read -r line <&3 || exec \"$@\"; } &"
 
 def post_guard(holder: object, xclbin: Path, index: int, driver: str) -> None:
     """Guard card `index` until `holder` is dropped or Python exits."""
-    erase = [sys.executable, "-m", "facesieve.engines.card.erase", "--driver", driver, xclbin, str(index)]
+    erase = [
+        sys.executable,
+        "-m",
+        "facesieve.engines.card.erase",
+        f"--driver={driver}",
+        str(xclbin),
+        str(index),
+    ]
     listening, pipe = os.pipe()
     weakref.finalize(holder, _dismiss, pipe, os.getpid())
     try:
-        subprocess.run(
+        shell = subprocess.run(
             ["/bin/sh", "-c", _WAIT, "facesieve-guard", *erase],
             stdin=listening,
             stdout=subprocess.DEVNULL,
             cwd=Path(facesieve.__file__).parents[1],  # where `-m` finds this very copy
             start_new_session=True,
-            check=True,
         )
     finally:
         os.close(listening)
+    if shell.returncode:
+        raise OSError("the process that would erase it after a crash did not start")
 
 
 def _dismiss(pipe: int, owner: int) -> None:

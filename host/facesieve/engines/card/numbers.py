@@ -32,7 +32,6 @@ _FACTOR_BITS = 25
 _FLOAT32_BIAS = 127 + 23  # a float32 is its 24-bit mantissa times 2**(exponent - this)
 _HALF_DOT_BITS = 25 - HALF_FRACTION_BITS  # a half-precision lane drops the low 25 bits of its sums
 _NEGLIGIBLE = -1024  # the exponent of a factor that is zero
-_UNKNOWN = np.full(4, np.inf)
 
 
 def pack_terms(terms: np.ndarray) -> np.ndarray:
@@ -58,7 +57,7 @@ class Queries(NamedTuple):
 
     @classmethod
     def encode(
-        cls, build: Build, rows: Rows, queries: Features, near_radius: float, peaks: np.ndarray = _UNKNOWN
+        cls, build: Build, rows: Rows, queries: Features, near_radius: float, peaks: np.ndarray
     ) -> "Queries":
         """`near_radius` is a radius that a sorter's worth of rows do not exceed. It only affects speed.
 

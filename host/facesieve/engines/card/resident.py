@@ -4,9 +4,11 @@ Rows are dealt out like cards: row g goes to card g % C as its row r = g // C, a
 So every channel holds the same number of rows, give or take one, and new rows only ever append.
 """
 
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -54,9 +56,11 @@ class Resident:
 
         self._extent = stop
         # Most of the time goes on the first touch of each page of the buffers, which threads can overlap.
+        pieces = list(self._pieces(rows, valid, stop))
         with ThreadPoolExecutor(cores(), "facesieve-upload") as pool:
-            stored = pool.map(lambda piece: self._store(*piece), self._pieces(rows, valid, stop))
-            peaks, radii = zip(*stored, strict=True)
+            # A pool takes no work once the main thread has ended, and others may still be searching then.
+            each: Any = pool.map if len(pieces) > 1 and threading.main_thread().is_alive() else map
+            peaks, radii = zip(*each(lambda piece: self._store(*piece), pieces), strict=True)
         self.peaks = np.max([self.peaks, *peaks], axis=0)
         self._radii = np.sort(np.concatenate([self._radii, *radii]))[: self._build.depth]
         self._send(valid, stop)
