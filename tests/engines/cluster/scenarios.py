@@ -17,6 +17,7 @@ import pytest
 
 import facesieve as fs
 from facesieve.engines.cluster.connection import connect
+from sim.virtual_card.machine import Panel
 from tests import cases
 from tests.service.servers import FULL, in_process, plain, root
 
@@ -33,7 +34,8 @@ SEARCHES = [
 class Twins:
     """The same rows in a gallery on Ray and in one on this process's CPU."""
 
-    def __init__(self, engine, dtype):
+    def __init__(self, engine, dtype, scanner="cpu"):
+        self.name = f"ray+{scanner}"
         self.engine, self.galleries = engine, [fs.Gallery(DIM, engine=x) for x in (engine, "cpu")]
         self.rows, self.queries = cases.make("ties" if dtype == "int8" else "noise", dtype, 9000, DIM, 9)
         self.added = 0
@@ -50,7 +52,7 @@ class Twins:
     def agree(self, searches=SEARCHES):
         for options in searches:
             sharded, single = (gallery.search(self.queries, **options) for gallery in self.galleries)
-            assert sharded.stats.engine == "ray+cpu"
+            assert sharded.stats.engine == self.name
             np.testing.assert_array_equal(sharded.counts, single.counts)
             np.testing.assert_array_equal(sharded.flat.ids, single.flat.ids)
             np.testing.assert_array_equal(sharded.flat.distances, single.flat.distances)
@@ -141,6 +143,20 @@ def served():
             )[1]
 
 
+def cards():
+    """On a machine with two virtual cards, each of two actors takes one."""
+    engine = fs.RayEngine(shards=2)
+    twins = Twins(engine, "float32", "card")
+    searches = [{"k": 1}, {"k": 7, "per_subject": True}, {"k": 5, "where": {"site": 1}}]
+    for count in (500, 2000):
+        twins.add(count)
+        twins.remove(twins.galleries[1].search(twins.queries[0], 5).ids[0])
+        twins.agree(searches)
+    assert all(Panel(card).counters()["passes"] and Panel(card).hbm(0)[:4096].any() for card in (0, 1))
+    engine.close()
+    assert not any(Panel(card).hbm(0)[:4096].any() for card in (0, 1))
+
+
 def two_nodes():
     address, token = "192.0.2.1:6379", secrets.token_hex(32)
     os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=token, RAY_USAGE_STATS_ENABLED="0")
@@ -211,5 +227,5 @@ def two_nodes():
 
 
 if __name__ == "__main__":
-    {"local": local, "two_nodes": two_nodes}[sys.argv[1]]()
+    {"local": local, "cards": cards, "two_nodes": two_nodes}[sys.argv[1]]()
     print("passed")

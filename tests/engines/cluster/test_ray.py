@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import facesieve as fs
+from sim.virtual_card.machine import BUILT, install
 
 # Loopback gets a second address, which stands for the machine's outward one. Ray looks for that by asking
 # for the route to 8.8.8.8, and sends nothing. There is no other route.
@@ -20,7 +21,7 @@ SET_UP = (
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
-@pytest.mark.parametrize("scenario", ["local", "two_nodes"])
+@pytest.mark.parametrize("scenario", ["local", "cards", "two_nodes"])
 def test_in_a_network_of_its_own(scenario):
     if not shutil.which("ip") or subprocess.run([*ISOLATED, "true"], check=False).returncode:
         pytest.skip("needs iproute2, and permission to make a network namespace")
@@ -35,7 +36,10 @@ def test_in_a_network_of_its_own(scenario):
             "-m",
             "tests.engines.cluster.scenarios",
         ]
-        environment = os.environ | {"HOME": home, "RAY_TMPDIR": home}
+        environment = os.environ.copy()
+        if scenario == "cards":
+            environment = install(Path(home, "machine"), BUILT / "small/virtual/facesieve.xclbin", cards=2)
+        environment |= {"HOME": home, "RAY_TMPDIR": home}
         done = subprocess.run(
             [*command, scenario],
             env=environment,
