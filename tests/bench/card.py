@@ -12,9 +12,11 @@ import numpy as np
 
 from facesieve import CardEngine, CpuEngine, Features
 from facesieve.engines.card.checksum import checksum, job_moments
+from facesieve.golden.kernel import Kernels
 from facesieve.sieve import FOUNDERS, Rows, Segment, choose_centre
 from facesieve.standard import Space
 from sim.csim.simulator import GoldenDevice, SimulatedDevice, build_named
+from sim.rtl.stalls import play
 from tests.bench.data import as_type, draw, peak_of, source
 
 DIMS = {"face": 512, "dlib": 128}
@@ -89,6 +91,14 @@ def measure(name, rows, queries):
             batches
         )
         print(f"  host time a pass      {alone * 1e3:.2f} ms alone, {queued * 1e3:.2f} ms in a batch")
+
+        job, *banks = (
+            engine.devices[0].buffers[n].device for n in (build.lane_count, *range(build.lane_count))
+        )
+        search(engine, queries[: build.queries], max_passes=1)
+        kernels = Kernels(build.to_json())
+        keys = kernels.scan(kernels.read_job(job), banks).reshape(-1, build.queries)[: len(rows)]
+        print(f"  lanes stalled         {play(build, keys.T, rows.space.padded).stalled:.1%} of clocks")
 
     checked = queries[: 2 * build.queries]
     with CardEngine.on([SimulatedDevice(name)]) as engine:
