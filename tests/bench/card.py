@@ -45,7 +45,7 @@ class Replaying(GoldenDevice):
             self.answers[question] = words.copy()
         words[:] = self.answers[question]
         words[self.build.entries] = parts[1]
-        words[self.build.entries + 2] = checksum(job_moments(job, 0, 4 * len(parts)), len(parts))
+        words[self.build.entries + 2] = checksum(*job_moments(job, 0, 4 * len(parts)), len(parts))
         words[-1] = words[:-1].sum()
 
 

@@ -19,7 +19,7 @@ corners = st.sampled_from([0, 1, 2**31, 2**32 - 2, 2**32 - 1]) | st.integers(0, 
 
 
 def of_lane(memory):
-    return checksum(tile_moments(memory.reshape(-1, TILE), 0), len(memory) // 64)
+    return checksum(*tile_moments(memory.reshape(-1, TILE), 0).sum(axis=1).tolist(), len(memory) // 64)
 
 
 def random_lane(tiles):
@@ -30,8 +30,8 @@ def random_lane(tiles):
 def test_a_jobs_checksum_is_the_golden_models_however_it_is_split(parts, cut):
     parts, cut = np.array(parts, np.uint32), 4 * min(cut, len(parts))
     memory = parts.view(np.uint8)
-    moments = np.hstack([job_moments(memory, cut, len(memory)), job_moments(memory, 0, cut)])
-    assert checksum(moments, len(parts)) == golden.checksum(parts)
+    moments = np.add(job_moments(memory, cut, len(memory)), job_moments(memory, 0, cut)).tolist()
+    assert checksum(*moments, len(parts)) == golden.checksum(parts)
 
 
 def test_a_long_lanes_checksum_is_the_golden_models():

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +40,7 @@ class _Slot:
     results: Buffer
     run: Run
     mask: np.ndarray | None = None  # the one that `job` holds on the card
-    mask_moments: np.ndarray = field(init=False)
+    mask_moments: tuple[int, int] = (0, 0)
     has_queries: bool = False
 
 
@@ -116,15 +116,15 @@ class Card:
         memory, end = slot.job.host, self._shape.mask_start
         slot.has_queries = True
         parts = job.write(self._shape, self._sequence, memory)
-        moments = job_moments(memory, 0, end)
+        total, weighted = job_moments(memory, 0, end)
         if job.mask is not None:
             if job.mask is not slot.mask:
                 end = job.write_mask(self._shape, memory)
                 slot.mask_moments = job_moments(memory, self._shape.mask_start, end)
-            moments = np.hstack([moments, slot.mask_moments])
+            total, weighted = total + slot.mask_moments[0], weighted + slot.mask_moments[1]
         slot.job.to_device(0, end)
         slot.mask = job.mask
-        return checksum(moments, parts)
+        return checksum(total, weighted, parts)
 
     def finish(self) -> Results:
         """Wait for the oldest pass."""

@@ -15,46 +15,39 @@ _WORD_PAIRS = WORD_BYTES // 8  # of parts
 
 def tile_moments(tiles: np.ndarray, first: int) -> np.ndarray:
     """uint32 (2, tiles), for a lane's bytes (tiles, bytes a tile) from its tile number `first` on."""
-    folded = np.empty((len(tiles), tiles.shape[1] // WORD_BYTES), np.uint32)
-    _fold(tiles.view(np.int64).reshape(-1, _WORD_PAIRS), folded.ravel())
-    return _moments(folded, first * folded.shape[1])
-
-
-def job_moments(memory: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """uint32 (2, 1), for a range of a job's bytes."""
-    return _moments(memory[start:stop].view(np.uint32)[None], start // 4)
-
-
-def checksum(moments: np.ndarray, count: int) -> int:
-    """For `count` parts, or words of a lane, with these moments."""
-    total, weighted = moments.sum(axis=1, dtype=np.uint64).tolist()
-    # A kernel's sums run from 1 to the modulus.
-    return ((count + count * total - weighted) % _MODULUS + 1) << 32 | total % _MODULUS + 1
-
-
-def _moments(blocks: np.ndarray, first: int) -> np.ndarray:
-    moments = np.empty((2, len(blocks)), np.uint32)
-    _add_up(blocks, first, moments)
+    moments = np.empty((2, len(tiles)), np.uint32)
+    folded = np.empty(tiles.shape[1] // WORD_BYTES, np.uint32)
+    _tile_moments(tiles.view(np.int64).reshape(len(tiles), -1, _WORD_PAIRS), first, folded, moments)
     return moments
 
 
-@kernel
-def _fold(pairs: np.ndarray, folded: np.ndarray) -> None:
-    for word in range(len(folded)):
-        wide = 0
-        for i in range(_WORD_PAIRS):
-            pair = pairs[word, i]
-            wide ^= (pair & _MODULUS ^ (pair >> 32 & _MODULUS) << 1) << 2 * i
-        folded[word] = wide ^ wide >> 32  # which turns the shifts into rotations
+def job_moments(memory: np.ndarray, start: int, stop: int) -> tuple[int, int]:
+    """For a range of a job's bytes."""
+    return _moments(memory[start:stop].view(np.uint32), start // 4)
+
+
+def checksum(total: int, weighted: int, count: int) -> int:
+    """For `count` parts, or words of a lane, with these moments. A kernel's sums are never 0."""
+    return ((count + count * total - weighted) % _MODULUS + 1) << 32 | total % _MODULUS + 1
 
 
 @kernel
-def _add_up(blocks: np.ndarray, first: int, moments: np.ndarray) -> None:
-    for block in range(len(blocks)):
-        total = weighted = np.int64(0)
-        for i in range(blocks.shape[1]):
-            part = np.int64(blocks[block, i])
-            product = part * (first + block * blocks.shape[1] + i)  # a bank has under 2**31 parts
-            total += part
-            weighted += (product & _MODULUS) + (product >> 32)
-        moments[0, block], moments[1, block] = total % _MODULUS, weighted % _MODULUS
+def _moments(parts: np.ndarray, first: int) -> tuple[np.int64, np.int64]:
+    total = weighted = np.int64(0)
+    for i in range(len(parts)):
+        product = np.int64(parts[i]) * (first + i)  # a bank has under 2**31 parts
+        total += parts[i]
+        weighted += (product & _MODULUS) + (product >> 32)
+    return total % _MODULUS, weighted % _MODULUS
+
+
+@kernel
+def _tile_moments(pairs: np.ndarray, first: int, folded: np.ndarray, moments: np.ndarray) -> None:
+    for tile in range(len(pairs)):
+        for word in range(len(folded)):
+            wide = 0
+            for i in range(_WORD_PAIRS):
+                pair = pairs[tile, word, i]
+                wide ^= (pair & _MODULUS ^ (pair >> 32 & _MODULUS) << 1) << 2 * i
+            folded[word] = wide ^ wide >> 32  # which turns the shifts into rotations
+        moments[0, tile], moments[1, tile] = _moments(folded, (first + tile) * len(folded))

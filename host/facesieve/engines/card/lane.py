@@ -30,5 +30,6 @@ class Lane:
         """What a pass over the first `tiles` must return."""
         if tiles not in self._known:
             words = tiles * self._shape.tile_bytes // WORD_BYTES
-            self._known = {tiles: checksum(self._moments[:, :tiles], words)}
+            total, weighted = self._moments[:, :tiles].sum(axis=1, dtype=np.uint64).tolist()
+            self._known = {tiles: checksum(total, weighted, words)}
         return self._known[tiles]
