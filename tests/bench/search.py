@@ -35,22 +35,37 @@ class Case(NamedTuple):
 
 SUITES = {
     "headline": [Case(dtype) for dtype in TYPES[:3]],
-    "metrics": [Case(dtype, metric=name) for name in ("euclidean", "normalized_euclidean") for dtype in BOTH],
-    "k": [Case(dtype, k=100) for dtype in BOTH]
-    + [Case(dtype, k=k, rows=rows) for rows in (10_000, 100_000) for k in (1, 100, 10_000) for dtype in BOTH],
+    "metrics": [
+        Case(dtype, metric=name, rows=1_000_000 if dtype in BOTH else 100_000)
+        for name in ("euclidean", "normalized_euclidean")
+        for dtype in TYPES
+    ],
+    "k": [
+        Case(dtype, k=k, rows=rows)
+        for rows in (10_000, 100_000, 1_000_000)
+        for k in (1, 100, 10_000)
+        for dtype in BOTH
+    ],
     "data": [Case(dtype, shape) for shape in ("noise", "dlib") for dtype in BOTH],
     "dims": [
         Case(dtype, shape, dim, rows=min(1_000_000, 400_000 * 1024 // dim))
         for dim, shapes in ((128, data.SHAPES), (256, ["face"]), (1024, data.SHAPES))
         for shape in shapes
         for dtype in BOTH
+    ]
+    + [
+        Case(dtype, dim=dim, rows=rows)
+        for dim in (128, 256, 1024)
+        for rows in (10_000, 100_000)
+        for dtype in TYPES
     ],
     "sizes": [
         Case(dtype, rows=rows, batches=EVERY_BATCH)
         for rows in (100, 1000, 10_000, 100_000)
         for dtype in TYPES
     ]
-    + [Case("int8", batches=(2, 4, 8)), Case("int8", dim=128, rows=10_000_000)],
+    + [Case("int8", batches=(2, 4, 8, 4096)), Case("float32", batches=(2, 4, 8)), Case("float64")]
+    + [Case(dtype, dim=128, rows=10_000_000) for dtype in TYPES[:2]],
     "avx2": [Case(dtype) for dtype in TYPES[:3]],
     "unprunable": [
         Case(dtype, "alike", metric=metric, rows=200_000)

@@ -188,6 +188,7 @@ def scan(work: Work, mask: np.ndarray, length: int, expected: int, chunk_rows: i
     """Sieve and refine chunks of the `length` rows until none is left, and return how many rows they had.
 
     `claimed[0]` counts the chunks that all threads have taken. An empty `mask` allows every row.
+    A query is `expected` to have so many hits.
     """
     counters, k = work.counters, work.tallies[K]
     indices, lives = scratch(np.int64, STRIPS), scratch(np.int64, STRIPS)
@@ -199,6 +200,7 @@ def scan(work: Work, mask: np.ndarray, length: int, expected: int, chunk_rows: i
     whole_spans, whole_rest, dense_spans, dense_rest = 1 + work.queries * expected // 8, 1, 0, 1
     if _dense_pays(1.2 * expected * work.queries, length, work.queries):
         dense_spans = length  # K is so large a share of the rows that sieving them gains nothing
+    coarse_limit = 0.35 * (work.queries if work.queries <= NARROW else 1)  # survivors a row
     refined_share, chunks_before, seen = 0.0, 0, 0
     chunk = fetch_add(claimed, 1)
     for segment in range(work.tallies[SEGMENTS]):
@@ -231,9 +233,7 @@ def scan(work: Work, mask: np.ndarray, length: int, expected: int, chunk_rows: i
                 rows = (last - first) * STRIP
                 if whole_spans:
                     whole_spans -= 1
-                elif counters[SURVIVED] - survived > 0.35 * rows * (
-                    work.queries if work.queries <= NARROW else 1
-                ):
+                elif counters[SURVIVED] - survived > coarse_limit * rows:
                     whole_spans, whole_rest = whole_rest, min(2 * whole_rest, 128)
                 else:
                     whole_rest = 1
@@ -248,11 +248,8 @@ def scan(work: Work, mask: np.ndarray, length: int, expected: int, chunk_rows: i
             chunk = fetch_add(claimed, 1)
         chunks_before += chunks
     share = (k * seen + length - 1) // length  # other threads bring the rest of the K
-    if (
-        work.guessing
-        and counters[PENDED] - counters[SETTLED] > seen
-        and 3 * expected * work.queries > 2 * length
-    ):
+    crowded = counters[PENDED] - counters[SETTLED] > seen and 3 * expected * work.queries > 2 * length
+    if work.guessing and crowded:  # most rows are wanted, and many by several queries
         sweep(work, share)
     thin(work, np.int64(0), np.bool_(False), share)
     return seen

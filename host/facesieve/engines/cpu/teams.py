@@ -147,7 +147,7 @@ def search(
         wait_for(team + BEGUN, count)
 
         seen, held = scan(work, mask, length, plan.expected, plan.chunk, team + TO_SCAN), True
-        for query in range(count):
+        for query in range(count if work.guessing else 0):
             held &= not work.bars[query] > true_bar(work, query)
         result += work.counters[REFINED] + (0 if held else _BAD_GUESS)
         fetch_add(team + SCANNED, seen)
