@@ -66,3 +66,15 @@ print(time.process_time() - used)
 fs.compare(rows, rows)
 """
     assert float(subprocess.check_output([sys.executable, "-c", program], timeout=120)) < 0.05
+
+
+def test_callers_that_begin_together_share_one_set_of_helpers():
+    program = """
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from facesieve.native.threads import cores, crew
+with ThreadPoolExecutor(12) as pool:
+    rosters = {each[0] for each in pool.map(crew, range(2, 14))}
+print(len(rosters), threading.active_count() - max(2, cores()))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], timeout=120).split() == [b"1", b"0"]

@@ -58,25 +58,24 @@ def crew(threads: int) -> Crew:
     return (0, 0, 0) if threads < 2 else (_roster(), threads - 1, 0)
 
 
-@cache
 def _roster() -> int:
     helpers = max(1, cores() - 1)
     memory = np.zeros(WORDS * (2 + POSTS + helpers), np.int64)
     address = _serve(memory, helpers, -1)  # a daemon thread must not be caught compiling by a fork or an exit
-    _rosters.append(memory)
+    address, first = _started.setdefault("roster", (address, memory))  # one step, however many threads race
     with suppress(RuntimeError):  # the interpreter is shutting down, or the system is out of threads
-        for helper in range(helpers):
+        for helper in range(helpers if first is memory else 0):
             threading.Thread(
                 None, _serve, f"facesieve-{helper}", (memory, helpers, helper), daemon=True
             ).start()
     return address
 
 
-_rosters: list[np.ndarray] = []
+_started: dict[str, tuple[int, np.ndarray]] = {}
 
 if hasattr(os, "register_at_fork"):  # a forked child has none of the threads
     os.register_at_fork(after_in_child=crew.cache_clear)
-    os.register_at_fork(after_in_child=_roster.cache_clear)
+    os.register_at_fork(after_in_child=_started.clear)
 
 
 @intrinsic

@@ -14,7 +14,7 @@ from facesieve.native.jit import inline, routine
 from facesieve.native.memory import LINE, Pointer, pointer, prefetch, scratch
 from facesieve.native.vector import Vector, convert, gather, load, store
 from facesieve.standard import MAX_DIM
-from facesieve.standard.distance import Rule, restore
+from facesieve.standard.distance import LEAD, Rule, restore
 from facesieve.standard.features import INT8
 
 BLOCK = 16
@@ -92,7 +92,7 @@ def read_codes(columns: Columns, width: int, index: int, peak: int, out: Pointer
 
 
 @inline
-def stored_at(rule: Rule, columns: Columns, index: int) -> Pointer:
+def _stored_at(rule: Rule, columns: Columns, index: int) -> Pointer:
     """Where the bulk of a row lies."""
     if columns.kind == INT8:
         return columns.low + index * (rule.width >> 1)
@@ -102,7 +102,7 @@ def stored_at(rule: Rule, columns: Columns, index: int) -> Pointer:
 @inline
 def restore_stored(rule: Rule, columns: Columns, index: int, out: Pointer, ahead: Pointer) -> float:
     """`restore` for a stored row."""
-    values = stored_at(rule, columns, index)
+    values = _stored_at(rule, columns, index)
     if columns.kind == INT8:
         values = scratch(np.uint8, MAX_DIM)
         read_codes(columns, rule.width, index, np.int64(columns.peaks[index]), pointer(values, np.int8))
@@ -112,11 +112,20 @@ def restore_stored(rule: Rule, columns: Columns, index: int, out: Pointer, ahead
 
 @inline
 def prefetch_stored(rule: Rule, columns: Columns, index: int) -> Pointer:
-    """Start reading the scattered parts of a row, and return `stored_at` for the rest."""
+    """Start reading the scattered parts of a row, and return where the rest lies."""
     prefetch(columns.scalars + index)
     prefetch(columns.scalars + (columns.capacity + index))
     if columns.kind == INT8:
         prefetch(columns.peaks + index)
         for i in range(rule.width >> 3):
             prefetch(_high_words(columns, rule.width, index) + i * BLOCK)
-    return stored_at(rule, columns, index)
+    return _stored_at(rule, columns, index)
+
+
+@inline
+def prefetch_later(rule: Rule, columns: Columns, index: int) -> Pointer:
+    """`prefetch_stored` for rows that are read in order: for what lies a little way past this one."""
+    half = rule.width >> 1
+    for at in range(index * half, (index + (columns.kind == INT8)) * half, LINE):
+        prefetch(columns.high + (at + LEAD))
+    return _stored_at(rule, columns, index) + LEAD

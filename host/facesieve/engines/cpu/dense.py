@@ -8,10 +8,10 @@ from facesieve.native.jit import inline, routine
 from facesieve.native.memory import Pointer, pointer, scratch
 from facesieve.native.vector import lowest_bit
 from facesieve.sieve.ledger import POINT, SEGMENTS, TABLE, marks, raise_floor
-from facesieve.sieve.planes import FIELDS, Columns, columns_at, restore_stored, stored_at
+from facesieve.sieve.planes import FIELDS, Columns, columns_at, prefetch_later, restore_stored
 from facesieve.sieve.refine import judge
 from facesieve.standard import MAX_DIM
-from facesieve.standard.distance import LEAD, sums_with
+from facesieve.standard.distance import sums_with
 
 _SUMS = STRIP * MAX_QUERIES
 
@@ -27,16 +27,19 @@ def refine_strip(work: Work, columns: Columns, index: int, wishes: Pointer) -> N
         group, place = left, 0
         while left and place + rule.width <= MAX_DIM:  # as many rows at a time as fit the first cache
             lane, left = lowest_bit(left), left & (left - 1)
-            ahead = stored_at(rule, columns, index + lane) + LEAD
+            ahead = prefetch_later(rule, columns, index + lane)
             squares[lane] = restore_stored(rule, columns, index + lane, restored + place, ahead)
             places[lane], place = place, place + rule.width
         for query in range(work.queries):
             lanes, point = wishes[query] & group & ~left, marks(tally(work, query)) + POINT
             while lanes:
                 first, lanes = lowest_bit(lanes), lanes & (lanes - 1)
-                second, lanes = lowest_bit(lanes) if lanes else first, lanes & (lanes - 1)
-                pair = sums_with(rule, point, restored + places[first], restored + places[second])
-                sums[query * STRIP + first], sums[query * STRIP + second] = pair
+                one, own = restored + places[first], sums + query * STRIP
+                if lanes:
+                    second, lanes = lowest_bit(lanes), lanes & (lanes - 1)
+                    own[first], own[second] = sums_with(rule, point, one, restored + places[second])
+                else:
+                    own[first] = sums_with(rule, point, one, one)[0]
 
     rows, own_squares = scratch(np.int64, STRIP), scratch(np.float64, STRIP)
     for query in range(work.queries):
