@@ -22,11 +22,11 @@ def mark(marks, crew):
 
 
 @njit(nogil=True, _nrt=False)
-def meet(arrived, crew):
-    """It returns only if a helper comes."""
+def meet(arrived, count, crew):
+    """It returns only once `count` threads have come."""
     job = enlist(crew, this_call())
     fetch_add(pointer(arrived, np.int64), 1)
-    wait_for(pointer(arrived, np.int64), 2)
+    wait_for(pointer(arrived, np.int64), count)
     return disband(crew, job, np.int64(1))
 
 
@@ -46,7 +46,7 @@ def test_a_helper_comes_whether_it_is_awake_or_dozing_off_or_asleep():
     for pause in np.random.default_rng(0).uniform(0, 6e-4, 1000):
         arrived = np.zeros(1, np.int64)
         with ThreadPoolExecutor(1) as pool:
-            call = pool.submit(meet, arrived, crew(2))
+            call = pool.submit(meet, arrived, 2, crew(2))
             try:
                 assert call.result(20) == 2
             finally:
@@ -78,3 +78,20 @@ with ThreadPoolExecutor(12) as pool:
 print(len(rosters), threading.active_count() - max(2, cores()))
 """
     assert subprocess.check_output([sys.executable, "-c", program], timeout=120).split() == [b"1", b"0"]
+
+
+def test_sleeping_helpers_wake_each_other_and_a_forked_child_has_its_own():
+    program = """
+import os, signal, time, numpy as np
+from facesieve.native import threads
+from tests.native.test_threads import meet
+threads.cores = lambda: 6
+for forks in (True, False):
+    signal.alarm(60)
+    threads.crew(6)
+    time.sleep(0.2)
+    print(meet(np.zeros(1, np.int64), 6, threads.crew(6)), flush=True)
+    if forks and os.fork():
+        raise SystemExit(os.wait()[1] != 0)
+"""
+    assert subprocess.check_output([sys.executable, "-Wignore", "-c", program]).split() == [b"6", b"6"]

@@ -320,7 +320,7 @@ def _first_state(
 def _check_queries(snapshot: Snapshot, queries: Features) -> None:
     state = snapshot.state
     check_model(state, queries)
-    snapshot.space.check(queries, "query")
+    snapshot.space.check(queries, "query", threads=1)
     if state.rescaled and state.metric == "euclidean" and queries.dtype == np.int8 and not queries.scalars:
         raise InputError(
             "the query is int8 with no scale, but the gallery's rows have scales, so Euclidean distances "

@@ -122,7 +122,7 @@ def replace(_: Any, where: Any, _expected: Any, _value: Any) -> Any:
     """Change an integer if it holds what is expected, in one step, and return whether it did."""
 
     def emit(_context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.extract_value(builder.cmpxchg(*args, "acq_rel", "acquire"), 1)
+        return builder.extract_value(builder.cmpxchg(*args, "seq_cst", "seq_cst"), 1)
 
     return types.boolean(where, where.dtype, where.dtype), emit
 
@@ -130,7 +130,7 @@ def replace(_: Any, where: Any, _expected: Any, _value: Any) -> Any:
 def _atomic(operation: str) -> Any:
     def typer(_: Any, where: Any, _value: Any) -> Any:
         def emit(_context: Any, builder: Any, _: Any, args: Any) -> Any:
-            return builder.atomic_rmw(operation, args[0], args[1], "acq_rel")
+            return builder.atomic_rmw(operation, args[0], args[1], "seq_cst")
 
         return where.dtype(where, where.dtype), emit
 

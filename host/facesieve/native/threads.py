@@ -41,7 +41,8 @@ Crew = tuple[int, int, int]  # the roster's address, the helpers wanted, and in 
 # The roster is cache lines: the number of helpers, then posts for callers, then a bunk for each helper.
 POSTS = 16  # a further caller works alone
 TAKEN, SEATS, JOB, RETURNED = range(4)  # a post
-ASLEEP, ALARM = range(2)  # a bunk. The alarm is one of CPython's own locks, which need no GIL.
+STATE, ALARM = range(2)  # a bunk. The alarm is one of CPython's own locks, which need no GIL.
+BUSY, LOOKING, ASLEEP = range(3)
 ENTRY, ADDRESS, CLAIMED, RESULT, POST = range(5)  # a job, which lies on its caller's stack
 LINGER = 400  # times that an idle helper yields its core before it sleeps: about 0.2 ms
 
@@ -118,11 +119,18 @@ _lock = types.ExternalFunction("PyThread_acquire_lock", types.intc(types.intp, t
 _unlock = types.ExternalFunction("PyThread_release_lock", types.void(types.intp))
 
 
-@inline
-def _wake(roster: Pointer, wanted: int) -> None:
-    for helper in range(roster[0]):
-        bunk = roster + WORDS * (1 + POSTS + helper)
-        if wanted > 0 and acquire(bunk + ASLEEP) and exchange(bunk + ASLEEP, 0):
+@routine
+def _wake(roster: Pointer) -> None:
+    """If more seats are open than helpers are looking, wake two, each of which does the same."""
+    bunks, wanted = roster + WORDS * (1 + POSTS), 0
+    for number in range(1, 1 + POSTS):
+        wanted += acquire(roster + (WORDS * number + SEATS))
+    for helper in range(roster[0] if wanted else 0):
+        wanted -= acquire(bunks + (WORDS * helper + STATE)) == LOOKING
+    wanted = min(wanted, 2)
+    for helper in range(roster[0] if wanted > 0 else 0):
+        bunk = bunks + WORDS * helper
+        if wanted and acquire(bunk + STATE) == ASLEEP and replace(bunk + STATE, ASLEEP, LOOKING):
             _unlock(bunk[ALARM])
             wanted -= 1
 
@@ -138,7 +146,7 @@ def enlist(crew: Crew, job: Pointer) -> Pointer:
         if not exchange(post + TAKEN, 1):
             post[JOB], post[RETURNED], job[POST] = job[ADDRESS], 0, number
             exchange(post + SEATS, helpers)
-            _wake(roster, min(helpers, 2))  # each wakes two more
+            _wake(roster)
             break
     return job
 
@@ -181,15 +189,16 @@ def _serve(memory: np.ndarray, helpers: int, helper: int) -> int:
     while helper >= 0:
         idle += 1
         if idle == LINGER:  # look once more after this, or a job posted just now would wake nobody
-            exchange(bunk + ASLEEP, 1)
+            exchange(bunk + STATE, ASLEEP)
         for number in range(1, 1 + POSTS):
             post = roster + WORDS * number
             seats = acquire(post + SEATS)
             if seats and replace(post + SEATS, seats, seats - 1):
-                if idle == LINGER and not exchange(bunk + ASLEEP, 0):
+                if exchange(bunk + STATE, BUSY) == LOOKING and idle == LINGER:
                     _lock(bunk[ALARM], 1)  # take back an alarm that has rung
-                _wake(roster, min(seats - 1, 2))
+                _wake(roster)
                 _run(pointer(post[JOB], np.int64)[ENTRY], post[JOB])
+                release(bunk + STATE, LOOKING)
                 fetch_add(post + RETURNED, 1)
                 idle = 0
         if idle == LINGER:

@@ -18,7 +18,8 @@ class Collector:
     def __init__(
         self, rows: Rows, queries: Features, k: int | None, max_distance: float, groups: np.ndarray | None
     ) -> None:
-        self._rows, self._k, self._groups, self.refined = rows, k, groups, 0
+        self._rows = rows  # the ledger holds only addresses in them
+        self._k, self._groups, self.refined = k, groups, 0
         self._ledger = ledger = Ledger.new(rows, queries, k, max_distance, groups)
         skip = -ledger.tallies.ctypes.data % LINE // 8
         self._tallies = ledger.tallies[skip : len(ledger.tallies) + skip - WORDS].reshape(len(queries), -1)

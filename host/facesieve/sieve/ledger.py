@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from facesieve.native.jit import frozen, inline, routine
-from facesieve.native.memory import WORDS, Pointer, acquire, aligned, exchange, give_way, pointer, release
+from facesieve.native.memory import WORDS, Pointer, acquire, aligned, exchange, pointer, release
+from facesieve.native.threads import wait_for
 from facesieve.sieve.hits import Hits, Stats, merge
 from facesieve.sieve.order import select, sort
 from facesieve.sieve.rows import Rows
@@ -21,13 +22,13 @@ from facesieve.standard.distance import Rule, restore_row
 from facesieve.standard.features import Packed
 
 # Each query has a tally, which threads share, so they share one threshold too. Its first cache line changes:
-LOCK, COUNT, CHANGED, LAST_LABEL = range(4)
+FREE, COUNT, CHANGED, LAST_LABEL = range(4)  # FREE is its lock
 LIMIT, FLOOR = range(4, 6)  # float64: the worst distance that can still be a hit, and its floor
 # Its second does not. K is 0 if every row in range is kept. The last four are addresses.
 SQUARE, K, ROOM, SEGMENTS, TABLE, GROUPS, DISTANCES, LABELS = range(WORDS, 2 * WORDS)
 POINT = 2 * WORDS  # and then comes the restored query
 
-RANGE_ROOM = 1 << 19  # hits that a range search has room for before it knows how many there are
+RANGE_ROOM = 1 << 19  # hits that up to 256 queries have room for, before a range search knows their number
 # Finding a group among the hits is linear, so above this K they are merged afterwards.
 _GROUP_SEARCH = 1 << 14
 _NO_GROUPS = frozen(np.empty(0, np.int32))
@@ -60,7 +61,7 @@ class Ledger(NamedTuple):
             k, kept = (k, frozen(groups)) if k <= _GROUP_SEARCH else (None, kept)
         k = min(k, size) if k else 0
         # Candidates beyond K are dropped only when the room is full, which takes less time than a heap would.
-        room = max(1, min(size, k + k // 2 + 8 if k else RANGE_ROOM // max(1, count)))
+        room = max(1, min(size, k + k // 2 + 8 if k else RANGE_ROOM // min(max(1, count), 256)))
         return cls(
             rule,
             rows.table,
@@ -93,8 +94,13 @@ class Ledger(NamedTuple):
 
 
 @inline
+def tally_after(rule: Rule, tally: Pointer, queries: int) -> Pointer:
+    return tally + queries * (POINT + rule.width)
+
+
+@inline
 def tally_of(ledger: Ledger, query: int) -> Pointer:
-    return pointer(aligned(ledger.tallies), np.int64) + query * (POINT + ledger.rule.width)
+    return tally_after(ledger.rule, pointer(aligned(ledger.tallies), np.int64), query)
 
 
 @inline
@@ -126,7 +132,7 @@ def move_in(ledger: Ledger, query: int) -> None:
 @inline
 def begin(ledger: Ledger, query: int) -> None:
     tally = tally_of(ledger, query)
-    tally[LOCK] = tally[COUNT] = tally[CHANGED] = 0
+    tally[FREE], tally[COUNT], tally[CHANGED] = 1, 0, 0
     tally[LAST_LABEL], tally[K] = 2**63 - 1, ledger.k
     tally[SEGMENTS], tally[TABLE] = ledger.table.shape[0], ledger.table.ctypes.data
     tally[GROUPS] = np.int64(ledger.groups.ctypes.data) if ledger.groups.size else 0
@@ -140,11 +146,8 @@ def begin(ledger: Ledger, query: int) -> None:
 
 @inline
 def _lock(tally: Pointer) -> None:
-    tries = 0
-    while acquire(tally + LOCK) or exchange(tally + LOCK, 1):
-        tries += 1
-        if tries > 4000:  # the holder must have lost its core
-            give_way()
+    while not exchange(tally + FREE, 0):
+        wait_for(tally + FREE, np.int64(1))
 
 
 @inline
@@ -183,7 +186,7 @@ def raise_floor(rule: Rule, tally: Pointer) -> None:
     """Bring the floor up to date with the rows that have been kept."""
     _lock(tally)
     _drop_losers(rule, tally)
-    release(tally + LOCK, 0)
+    release(tally + FREE, 1)
 
 
 @inline
@@ -203,7 +206,7 @@ def keep(rule: Rule, tally: Pointer, rows: Pointer, their_distances: Pointer, si
         elif (distance, label) < (distances[rival], labels[rival]):
             distances[rival], labels[rival] = distance, label
         tally[CHANGED] = 1
-    release(tally + LOCK, 0)
+    release(tally + FREE, 1)
 
 
 @inline
@@ -215,7 +218,7 @@ def group_is_ahead(rule: Rule, tally: Pointer, row: int, key: float) -> bool:
     _lock(tally)
     place = _place_of(group, labels, tally[COUNT])
     ahead = place >= 0 and key < floor_for(rule, distances[place])
-    release(tally + LOCK, 0)
+    release(tally + FREE, 1)
     return ahead
 
 

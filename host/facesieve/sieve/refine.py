@@ -5,6 +5,7 @@ import numpy as np
 from facesieve.native.jit import inline, routine
 from facesieve.native.memory import Pointer, pointer, scratch
 from facesieve.sieve.ledger import (
+    GROUPS,
     POINT,
     SEGMENTS,
     SQUARE,
@@ -60,7 +61,7 @@ def _refine(
 ) -> tuple[int, int]:
     """`settle` for a run of rows, in their order. Each is fetched while those before it are refined."""
     restored, sums, squares = scratch(np.float64, MAX_DIM), scratch(np.float64, RUN), scratch(np.float64, RUN)
-    refined, unsound = 0, -1
+    judged, refined, unsound = 0, 0, -1
     for i in range(count):
         ahead = pointer(restored, np.uint8)
         if i + 2 < count:
@@ -72,7 +73,9 @@ def _refine(
             sums[refined] = sums_with(rule, marks(tally) + POINT, restored, restored)[0]
             keys[refined], rows[refined] = keys[i], rows[i]
             refined += 1
-    judge(rule, tally, rows, sums, squares, np.int64(refined))
+        if judged < refined and (i == count - 1 or tally[GROUPS]):  # a hit may rule out the rest of its group
+            judge(rule, tally, rows + judged, sums + judged, squares + judged, refined - judged)
+            judged = refined
     for i in range(refined):
         truth = closeness(rule, sums[i])
         unsound = rows[i] if (truth > keys[i]) | (truth + width < keys[i] < np.inf) else unsound

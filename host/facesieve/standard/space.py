@@ -55,7 +55,7 @@ class Space:
     def rule(self) -> Rule:
         return Rule(METRICS.index(self.metric), self.s, self.c, self.dim, self.width)
 
-    def check(self, features: Features, what: str = "row", first: int = 0) -> None:
+    def check(self, features: Features, what: str = "row", first: int = 0, threads: int = 0) -> None:
         """Raise unless all `features` have a distance here. Errors count `what`s from `first`."""
         if features.dim != self.dim:
             raise InputError(f"{what} {first} has dimension {features.dim}, but {self.dim} is expected")
@@ -63,7 +63,9 @@ class Space:
         if count <= _PIECE and not _up_to_fault(self.rule, features.packed(), crew(1)):
             return
         for start, chunk in features.chunks(features.kernel_step()):
-            if _up_to_fault(self.rule, packed := chunk.packed(), crew(min(cores(), count // _PIECE))):
+            if _up_to_fault(
+                self.rule, packed := chunk.packed(), crew(min(threads or cores(), count // _PIECE))
+            ):
                 row = _up_to_fault(self.rule, packed, crew(1)) - 1
                 raise InputError(f"{what} {first + start + row} {self._fault(chunk[row])}")
 

@@ -179,6 +179,20 @@ def test_the_best_of_every_group_does_not_hold_every_row(large, subjects, k):
     assert peak < 64e6
 
 
+def test_many_threads_leave_a_range_search_its_room():
+    gallery, queries = cases.make("noise", "float32", 1500, 8, 4096)
+    hits = CpuEngine(16).search(Rows.of(Space(8, "float32"), gallery), queries, None, 0.7, None, None)
+    assert hits.counts.mean() > 256
+    assert hits.stats.passes == 16
+
+
+def test_a_hit_spares_the_next_rows_of_its_group():
+    gallery, queries = cases.make("noise", "float32", 4000, 24, 1)
+    groups = (1 + np.arange(4000) // 100).astype(np.int32)
+    hits = CpuEngine(1).search(Rows.of(Space(24, "float32"), gallery), queries, 40, np.inf, None, groups)
+    assert hits.stats.refined < 800
+
+
 def test_many_callers_at_once(large):
     rows, queries, table = large
     with ThreadPoolExecutor(6) as pool:

@@ -47,7 +47,6 @@ from facesieve.sieve.terms import (
     SCALE,
     key_less_bias,
 )
-from facesieve.standard import MAX_DIM
 from facesieve.standard.features import FLOAT16, INT8
 
 STRIPS = 128  # the most in a chunk, which is what a thread claims
@@ -57,7 +56,7 @@ NARROW = 3 if WIDE > 2 else 1  # batches up to this size go one query at a time
 SPARSE = 4  # the most rows of a strip that may be less to read than the strip
 
 _BYTE_BIAS = PATH.bias
-_JOINED, _SUMS = STRIP * MAX_DIM, STRIP * WIDE
+_SUMS = STRIP * WIDE
 
 
 @routine
@@ -101,7 +100,7 @@ def _wait(work: Work, columns: Columns, query: int, index: int, coarse_sum: int)
 def _sieve(work: Work, columns: Columns, coarse: bool, index: int, live: int, later: int) -> None:
     """Sieve the `live` rows of the strip at `index`, while fetching the strip at `later`."""
     width, half, capacity = work.rule.width, work.rule.width >> 1, columns.capacity
-    sums, found, joined = scratch(np.int32, _SUMS), scratch(np.float32, STRIP), scratch(np.uint8, _JOINED)
+    sums, found, joined = scratch(np.int32, _SUMS), scratch(np.float32, STRIP), work.joined
     rows, error = columns.high + index * half, COARSE_ERROR if coarse else ERROR
     for term in (SCALE, OFFSET, RADIUS, error):
         prefetch(columns.terms + (term * capacity + later))

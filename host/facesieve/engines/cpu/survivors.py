@@ -12,7 +12,7 @@ import numpy as np
 from facesieve.native.jit import inline, routine
 from facesieve.native.memory import Pointer, scratch
 from facesieve.native.vector import count_bits, lowest_bit
-from facesieve.sieve.ledger import POINT, K, floor_of
+from facesieve.sieve.ledger import K, floor_of, tally_after
 from facesieve.sieve.order import cut
 from facesieve.sieve.refine import holder, reaching, settle
 from facesieve.sieve.terms import BIAS, ERROR, RADIUS, overshoot
@@ -43,11 +43,12 @@ class Work(NamedTuple):
     bars: Pointer
     waiting: Pointer  # a ring of (index, query, sum) that passed the coarse test
     counters: Pointer
+    joined: Pointer  # room for a strip's whole codes
 
 
 @inline
 def tally(work: Work, query: int) -> Pointer:
-    return work.tallies + query * (POINT + work.rule.width)
+    return tally_after(work.rule, work.tallies, query)
 
 
 @inline

@@ -58,7 +58,7 @@ def plan(rows: int, width: int, count: int, k: int, limited: bool, threads: int)
     full = STRIP * (1 + math.ceil(min(survivors, _MEMORY // (8 * teams * threads * queries)) / STRIP))
     room = full + STRIP + 2 * LAG + SPARSE // queries * STRIPS
     shared = WORDS + (2 * queries + WIDE) * width // 8 + WORDS * queries
-    own = WORDS * math.ceil((WORDS + 3 * LAG + queries * (2 + room)) / WORDS)
+    own = STRIP * width // 8 + WORDS * math.ceil((WORDS + 3 * LAG + queries * (2 + room)) / WORDS)
     return Plan(teams, queries, threads, chunk, k, full, room, shared, own)
 
 
@@ -70,7 +70,8 @@ def _work(
     codes = team + WORDS
     woven = codes + (plan.queries * width >> 3)
     terms = woven + ((plan.queries + WIDE) * width >> 3)
-    counters = team + (plan.shared + rank * plan.own)
+    joined = team + (plan.shared + rank * plan.own)
+    counters = joined + (STRIP * width >> 3)
     keys = pointer(counters + (WORDS + 3 * LAG), np.float32)
     pending = pointer(keys, np.int64) + count * plan.room
     work = Work(
@@ -90,6 +91,7 @@ def _work(
         pointer(pending + count, np.float32),
         counters + WORDS,
         counters,
+        pointer(joined, np.uint8),
     )
     for i in range(WORDS):
         counters[i] = 0
