@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -239,6 +240,17 @@ def test_auto_answers_a_fault_on_the_cpu(fault, panel):
     assert [text[:29] for text in said[:-1]] == ["the gallery may remain in HBM"] * (fault == "failed_dma")
     assert first.engine == second.engine == "cpu"
     assert first.fallback == second.fallback
+
+
+def test_a_failed_transfers_error_keeps_no_buffer(panel):
+    engine = open_card()
+    Twins(engine).check()
+    memories = [weakref.ref(lane.buffer.memory) for lane in engine._cards[0].lanes]
+    panel.inject("failed_dma")
+    with pytest.raises(fs.EngineError) as failure:
+        engine.close()
+    assert "a transfer failed" in str(failure.value)
+    assert not any(memory() for memory in memories)
 
 
 def lose_a_lane(panel, _):

@@ -86,6 +86,7 @@ class Buffer:
             if start < stop and not self._device.inherited:
                 self.memory.sync(to_device, int(start), int(stop))
         except RUNTIME_ERRORS as error:
+            error.__traceback__ = None  # its frames hold the buffer, which must not outlive its card
             raise EngineError(f"{self._device.name}: a transfer failed ({error}). {RESET}") from None
 
     def free(self) -> None:

@@ -22,9 +22,9 @@ class Lane:
         """Copy a range of tiles to the card."""
         size = self._shape.tile_bytes
         self._known = {}
-        tiles = self.buffer.host[first * size : end * size].reshape(-1, size)
-        self._moments[:, first:end] = tile_moments(tiles, first)
-        self.buffer.to_device(first * size, end * size)
+        start, stop = first * size, end * size
+        self._moments[:, first:end] = tile_moments(self.buffer.host[start:stop].reshape(-1, size), first)
+        self.buffer.to_device(start, stop)
 
     def checksum(self, tiles: int) -> int:
         """What a pass over the first `tiles` must return."""

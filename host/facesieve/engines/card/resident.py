@@ -186,6 +186,7 @@ class Resident:
         tiles, places = np.divmod(positions, TILE_ROWS)
         for part in lane.views():
             part[tiles, places] = 0
+        del part  # or a failed transfer's traceback would keep the buffer, which must not outlive its card
         for run in np.split(tiles, np.flatnonzero(np.diff(tiles) * self._shape.tile_bytes > _GAP_BYTES) + 1):
             lane.send(int(run[0]), int(run[-1]) + 1)
 
