@@ -7,8 +7,6 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 
-import facesieve
-
 # A shell waits on a pipe. A line dismisses it, and a bare end of file means that this process is gone. It
 # leaves this process's family and ignores SIGTERM, so that it outlasts whatever stops the others.
 _WAIT = "trap '' TERM; exec 3<&0; { read -r line <&3 || exec \"$@\"; } &"
@@ -31,7 +29,7 @@ def post_guard(holder: object, xclbin: Path, index: int, driver: str) -> None:
             ["/bin/sh", "-c", _WAIT, "facesieve-guard", *erase],
             stdin=listening,
             stdout=subprocess.DEVNULL,
-            cwd=Path(facesieve.__file__).parents[1],  # where `-m` finds this very copy
+            cwd=Path(__file__).parents[3],  # where `-m` finds this very copy
             start_new_session=True,
         )
     finally:
