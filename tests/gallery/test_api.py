@@ -1,4 +1,5 @@
 import itertools
+import mmap
 import pickle
 
 import numpy as np
@@ -86,6 +87,23 @@ def test_arrays_are_padded_and_rankings_are_not(new, rows):
         _ = numbers.search(rows[0], None).ids
     with pytest.raises(IndexError):
         found[1]
+
+
+def test_a_pickled_ranking_holds_no_other_querys_hits(rows):
+    gallery = fs.Gallery(16, metric="euclidean")
+    gallery.add(rows[:2], ["first", "second"], ["ann", "bob"], [{"site": "north"}, {"site": "south"}])
+    found = gallery.search(rows[:3], max_distance=1e-9)
+    assert not any(label in pickle.dumps(found[1]) for label in (b"first", b"ann", b"north"))
+    for ranking in (found[1], found[2], found.flat):
+        copy = pickle.loads(pickle.dumps(ranking))
+        assert (repr(copy), copy.metric) == (repr(ranking), "euclidean")
+
+
+def test_tags_from_an_iterator_reach_every_row(rows):
+    gallery = fs.Gallery(16)
+    gallery.add(np.tile(rows, (6, 1)), tags={"site": map(str, [1, 2])})
+    gallery.add(rows[:3], tags=[{"site": map(str, [1, 2])}] * 3)
+    assert gallery.lookup([0, 1, 17_999, 18_002]).tags == [{"site": ["1", "2"]}] * 4
 
 
 def test_matches_can_be_built_from_plain_lists():
@@ -271,7 +289,9 @@ def test_segments_stay_few(rows):
     assert len(scanned(gallery).segments) <= 12
 
 
-def test_a_long_add_keeps_the_rows_that_it_has_paged_out(new, rows):
+@pytest.mark.parametrize("advice", [mmap.MADV_DONTNEED, -1], ids=["taken", "refused, as under mlockall"])
+def test_a_long_add_keeps_the_rows_that_it_has_paged_out(new, rows, monkeypatch, advice):
+    monkeypatch.setattr(mmap, "MADV_DONTNEED", advice)
     gallery, many = new(16), np.tile(rows, (23, 1))
     gallery.add(many)
     assert np.array_equal(gallery.get(range(len(many))).values, many)

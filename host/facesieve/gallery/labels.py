@@ -1,6 +1,6 @@
 """Ids, subjects and tags: what users may give, and the record that holds one row's."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from hashlib import blake2b
 from numbers import Integral
@@ -52,6 +52,8 @@ def per_row(given: Any, count: int, what: str) -> Any:
         return None
     if isinstance(given, set | frozenset):
         raise InputError(f"{what} must be in the order of the rows, which a set is not")
+    if isinstance(given, Mapping):  # an iterator would give its values to the first row alone
+        given = {key: list(value) if isinstance(value, Iterator) else value for key, value in given.items()}
     items = [given] * count if what != "ids" and is_single(given) else listed(given, what)
     if len(items) != count:
         raise InputError(f"there are {count} rows but {len(items)} {what}")
@@ -90,18 +92,18 @@ def id_array(ids: Any) -> np.ndarray:
 
 def encode_tags(given: Sequence[Any], salt: bytes, first: int = 0) -> list[EncodedTags]:
     encoded: list[EncodedTags] = []
-    known: dict[bytes | None, EncodedTags] = {}  # by their JSON, since most rows repeat another's
+    known: dict[bytes | int, EncodedTags] = {}  # by their JSON, since most rows repeat another's
     mark = cache(partial(_mark, salt))
     for row, tags in enumerate(given, first):
         try:
-            text = orjson.dumps(tags, option=_PLAIN)
+            same: bytes | int = orjson.dumps(tags, option=_PLAIN)
         except TypeError:
-            text = None
-        if text is None or text not in known:
+            same = id(tags)
+        if same not in known:
             checked = {} if tags is None else _tags(tags, f"the tags of row {row}")
             marks = b"".join([mark(key, value) for key, values in checked.items() for value in _each(values)])
-            known[text] = marks, orjson.dumps(checked)
-        encoded.append(known[text])
+            known[same] = marks, orjson.dumps(checked)
+        encoded.append(known[same])
     return encoded
 
 

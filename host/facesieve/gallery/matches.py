@@ -42,6 +42,13 @@ class Ranking:
         )
         return f"Ranking({shown})"
 
+    def __reduce__(self) -> Any:
+        """A pickle holds these hits alone, and not those of the batch's other queries."""
+        own = Matches(
+            self.ids, self.distances, [len(self)], subjects=self.subjects, tags=self.tags, metric=self.metric
+        )
+        return Ranking, (own,)
+
     @property
     def ids(self) -> np.ndarray:
         """int64, or objects for strings."""

@@ -174,7 +174,8 @@ class FolderStore:
 
         To write a page that is still mapped, the system interrupts each core that runs the process.
         """
-        self.map(name, size).madvise(mmap.MADV_DONTNEED)
+        with suppress(OSError):  # a process that locks its memory against swapping keeps them
+            self.map(name, size).madvise(mmap.MADV_DONTNEED)
 
     def flush(self, names: Iterable[str]) -> None:
         with self._inside():
