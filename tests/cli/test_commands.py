@@ -70,6 +70,21 @@ def test_compare_across_chunks(call, monkeypatch):
     assert "row 20 is a zero vector" in call.err
 
 
+def test_an_add_to_a_gallery_deletes_what_a_killed_one_left_beside_it(call):
+    call("add staff q.npy")
+    Path("staff.0123456789abcdef.partial/new").mkdir(parents=True)
+    Path("staff.mine.partial").mkdir()
+    call("add staff q.npy")
+    assert [left.name for left in Path().glob("*.partial")] == ["staff.mine.partial"]
+
+
+def test_a_quoted_tilde_makes_the_gallery_at_home_and_nothing_else(call, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    call("add '~/staff' q.npy")
+    assert call("info '~/staff' --format json")["rows"] == 2
+    assert ([each.name for each in home.iterdir()], Path("~").exists()) == (["staff"], False)
+
+
 def test_search_gives_the_same_hits_from_a_file_and_a_folder_in_every_format(call):
     call("add staff orl.npy")
     rows = call("search orl.npy q.npy -k 5 --format json")

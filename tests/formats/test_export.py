@@ -4,6 +4,8 @@ import csv
 import json
 import os
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -154,8 +156,9 @@ def test_a_killed_export_leaves_nothing(tmp_path, name):
 
 
 @pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
-def test_a_new_folder_deletes_what_a_killed_try_left_but_not_a_running_one(tmp_path):
+def test_what_a_killed_try_left_of_a_new_folder_is_deleted_but_not_a_running_one(tmp_path):
     def fill(then):
+        files.delete_abandoned(tmp_path / "a[1]")
         with files.new_folder(tmp_path / "a[1]") as folder:
             fs.Gallery.create(folder, 2)
             then()
@@ -170,6 +173,24 @@ def test_a_new_folder_deletes_what_a_killed_try_left_but_not_a_running_one(tmp_p
 
     fill(race)
     assert fs.Gallery.exists(tmp_path / "a[1]")
+
+
+def test_an_export_in_a_thread_outlives_the_main_one(tmp_path):
+    program = """
+import sys, threading, numpy as np, facesieve as fs
+from facesieve.formats import export
+
+def progress(done):
+    begun.set()
+    threading.main_thread().join()
+
+gallery, begun = fs.Gallery(2), threading.Event()
+gallery.add(np.ones((20_000, 2)))
+threading.Thread(target=export, args=(gallery, sys.argv[1], False, progress)).start()
+begun.wait()
+"""
+    subprocess.run([sys.executable, "-c", program, tmp_path / "a.npy"], check=True, timeout=300)
+    assert fs.read_features(tmp_path / "a.npy").ids == list(range(20_000))
 
 
 def test_a_failed_export_lets_writers_in(tmp_path):

@@ -40,11 +40,12 @@ def add(
     them. Photos are added as they are read, and the same command goes on from where it was interrupted.
     """
     from facesieve.cli import inputs
-    from facesieve.formats.files import new_folder
+    from facesieve.formats.files import delete_abandoned, new_folder
     from facesieve.gallery import Chunk, Gallery
     from facesieve.standard import Space, convert
     from facesieve.standard.features import feature_dtype
 
+    delete_abandoned(gallery)
     tags = {key: values if values[1:] else values[0] for key, values in options.pairs(tag).items()}
     narrow = feature_dtype(dtype) if dtype else None
     if of_photos := are_photos(*files):

@@ -82,14 +82,15 @@ def write(
 
 
 def _ahead(helper: Executor, stream: Iterator[Columns]) -> Iterator[Columns]:
-    try:
-        coming = helper.submit(next, stream, None)
-    except RuntimeError:  # the interpreter is shutting down, as in an `atexit` function
-        yield from stream
-        return
-    while (columns := coming.result()) is not None:
-        coming = helper.submit(next, stream, None)
+    columns = next(stream, None)
+    while columns is not None:
+        try:
+            coming = helper.submit(next, stream, None)
+        except RuntimeError:  # a pool takes no more work once the main thread has ended
+            yield from chain([columns], stream)
+            return
         yield columns
+        columns = coming.result()
 
 
 def _settings(first: Chunk) -> Settings:
