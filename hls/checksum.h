@@ -11,13 +11,17 @@ inline uint32_t add_around(uint32_t a, uint32_t b) {
   return sum.to_uint() + sum[32];
 }
 
+// Modulo 2^32 - 1, two parts must count the same. Without a salt they would be zeros and ones, and a mask
+// that had been wiped would pass for one with every row live.
+constexpr uint32_t SALT = 0x9E3779B9;
+
 // The first sum sees what was read, and the second where.
 struct Checksum {
   uint32_t sum = 1, sum_of_sums = 1;
 
   void add(uint32_t part) {
 #pragma HLS inline
-    sum = add_around(sum, part);
+    sum = add_around(sum, part ^ SALT);
     sum_of_sums = add_around(sum_of_sums, sum);
   }
 

@@ -51,9 +51,9 @@ def keys(terms: NDArray[np.uint32], dot: NDArray[np.int64], factors: NDArray[np.
 
 
 def checksum(parts: NDArray[np.uint32]) -> int:
-    """Fletcher's two sums, each from 1 to 2**32 - 1. Both start at 1."""
-    modulus = 2**32 - 1
-    sums = np.cumsum(np.append(np.uint32(1), parts), dtype=np.uint64) % np.uint64(modulus)
+    """Fletcher's two sums of the salted parts, each from 1 to 2**32 - 1. Both start at 1."""
+    modulus, salted = 2**32 - 1, parts ^ np.uint32(0x9E3779B9)
+    sums = np.cumsum(np.append(np.uint32(1), salted), dtype=np.uint64) % np.uint64(modulus)
     return (int(sums.sum()) % modulus or modulus) << 32 | (int(sums[-1]) or modulus)
 
 

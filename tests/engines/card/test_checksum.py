@@ -7,15 +7,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from facesieve import EngineError
 from facesieve.engines.card.card import CardFault
 from facesieve.engines.card.checksum import checksum, job_moments, tile_moments
+from facesieve.engines.card.layout import Job, Shape
 from facesieve.golden import kernel as golden
 from sim.csim.simulator import GoldenDevice
 from tests.engines.card.helpers import golden_engine, noise, rows_of, same_as_cpu
 
 TILE = 576  # bytes, at d = 128
 VALUES = noise(200, 128)
-corners = st.sampled_from([0, 1, 2**31, 2**32 - 2, 2**32 - 1]) | st.integers(0, 2**32 - 1)
+corners = st.sampled_from([0, 2**32 - 1, 0x9E3779B9, 0x61C88646]) | st.integers(0, 2**32 - 1)
 
 
 def of_lane(memory):
@@ -113,3 +115,33 @@ def test_a_damaged_job_is_a_fault(part):
 
     with golden_engine(device=Damaging) as engine, pytest.raises(CardFault, match=r"data in HBM\[3\]\."):
         same_as_cpu(engine, rows_of(VALUES), VALUES[:6], mask=np.arange(200) > 0)
+
+
+def test_a_wiped_mask_is_a_fault():
+    class Wiping(GoldenDevice):
+        def execute(self, job, banks, results):
+            start = Shape(self.build, 128).mask_start
+            job[start : start + 4] = 0  # all ones until now, which is 0 too modulo 2**32 - 1
+            super().execute(job, banks, results)
+
+    with golden_engine(device=Wiping) as engine, pytest.raises(CardFault, match=r"data in HBM\[3\]\."):
+        same_as_cpu(engine, rows_of(VALUES), VALUES[:1], mask=np.arange(200) < 199)
+
+
+def test_a_mask_whose_transfer_failed_is_no_fault_in_another_threads_next_pass():
+    def fail(*_):
+        raise EngineError("a transfer failed")
+
+    with golden_engine() as engine:
+        engine.load(rows_of(VALUES))
+        card, buffer = engine._cards[0], engine.devices[0].buffers[3]
+        blank = np.zeros((1, 3), np.int32), np.zeros((1, 10), np.int32), np.zeros((1, 128), np.int8)
+        first, second = (Job(200, np.full(25, bits, np.uint8), *blank) for bits in (1, 2))
+        card.start(first)
+        card.finish()
+        buffer.to_device = fail
+        with pytest.raises(EngineError, match="transfer"):
+            card.start(second)
+        del buffer.to_device
+        card.start(first)
+        card.finish()

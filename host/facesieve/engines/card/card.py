@@ -119,6 +119,7 @@ class Card:
         total, weighted = job_moments(memory, 0, end)
         if job.mask is not None:
             if job.mask is not slot.mask:
+                slot.mask = None  # until the transfer is known to have worked
                 end = job.write_mask(self._shape, memory)
                 slot.mask_moments = job_moments(memory, self._shape.mask_start, end)
             total, weighted = total + slot.mask_moments[0], weighted + slot.mask_moments[1]

@@ -10,6 +10,7 @@ from facesieve.engines.card.build import WORD_BYTES
 from facesieve.native.jit import kernel
 
 _MODULUS = 2**32 - 1
+_SALT = 0x9E3779B9
 _WORD_PAIRS = WORD_BYTES // 8  # of parts
 
 
@@ -35,8 +36,9 @@ def checksum(total: int, weighted: int, count: int) -> int:
 def _moments(parts: np.ndarray, first: int) -> tuple[np.int64, np.int64]:
     total = weighted = np.int64(0)
     for i in range(len(parts)):
-        product = np.int64(parts[i]) * (first + i)  # a bank has under 2**31 parts
-        total += parts[i]
+        part = np.int64(parts[i]) ^ _SALT
+        product = part * (first + i)  # a bank has under 2**31 parts
+        total += part
         weighted += (product & _MODULUS) + (product >> 32)
     return total % _MODULUS, weighted % _MODULUS
 
