@@ -1,6 +1,7 @@
 """What is sent to HBM, and what is left there."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -188,3 +189,20 @@ def test_an_interrupted_upload_is_made_good():
         with pytest.raises(KeyboardInterrupt):
             engine.load(rows)
         same_as_cpu(engine, rows, VALUES[:6])
+
+
+@pytest.mark.parametrize("accepted", [0, 5, 1000])
+def test_an_upload_in_pieces_is_whole_though_python_begins_to_exit(accepted, monkeypatch):
+    def submit(*arguments):
+        if next(left, None) is None:
+            raise RuntimeError("cannot schedule new futures after interpreter shutdown")
+        return real(*arguments)
+
+    real, left, rows = ThreadPoolExecutor.submit, iter(range(accepted)), snapshot(segment(VALUES))
+    with golden_engine(cards=2) as engine:
+        with monkeypatch.context() as patch:
+            patch.setattr("facesieve.engines.card.resident._CHUNK_BYTES", 37 * 128)  # pieces share tiles
+            patch.setattr(ThreadPoolExecutor, "submit", submit)
+            engine.load(rows)
+        assert held(buffers(engine)) == list(range(300))
+        same_as_cpu(engine, rows, VALUES[::500])

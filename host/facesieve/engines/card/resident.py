@@ -4,11 +4,9 @@ Rows are dealt out like cards: row g goes to card g % C as its row r = g // C, a
 So every channel holds the same number of rows, give or take one, and new rows only ever append.
 """
 
-import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from concurrent import futures
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 
@@ -55,12 +53,7 @@ class Resident:
         self._truncate(rows, valid)
 
         self._extent = stop
-        # Most of the time goes on the first touch of each page of the buffers, which threads can overlap.
-        pieces = list(self._pieces(rows, valid, stop))
-        with ThreadPoolExecutor(cores(), "facesieve-upload") as pool:
-            # A pool takes no work once the main thread has ended, and others may still be searching then.
-            each: Any = pool.map if len(pieces) > 1 and threading.main_thread().is_alive() else map
-            peaks, radii = zip(*each(lambda piece: self._store(*piece), pieces), strict=True)
+        peaks, radii = zip(*self._store_all(list(self._pieces(rows, valid, stop))), strict=True)
         self.peaks = np.max([self.peaks, *peaks], axis=0)
         self._radii = np.sort(np.concatenate([self._radii, *radii]))[: self._build.depth]
         self._send(valid, stop)
@@ -137,6 +130,14 @@ class Resident:
             for at in range(max(0, start - first), end, step):
                 yield first + at, segment, at, min(at + step, end)
 
+    def _store_all(self, pieces: list[tuple[int, Segment, int, int]]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Most of the time goes on the first touch of each page of the buffers, which threads can overlap."""
+        if len(pieces) > 1:
+            # Once Python begins to exit, a pool can be neither imported nor used, but threads may search on.
+            with suppress(RuntimeError), futures.ThreadPoolExecutor(cores(), "facesieve-upload") as pool:
+                return list(pool.map(lambda piece: self._store(*piece), pieces))
+        return [self._store(*piece) for piece in pieces]
+
     def _store(self, first: int, segment: Segment, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:
         """Put a piece in the host's copy of the lanes. Returns its peaks and its smallest radii."""
         if self._build.values == "int8":
@@ -186,7 +187,7 @@ class Resident:
         tiles, places = np.divmod(positions, TILE_ROWS)
         for part in lane.views():
             part[tiles, places] = 0
-        del part  # or a failed transfer's traceback would keep the buffer, which must not outlive its card
+        del part  # or a failed transfer's traceback would keep the buffer, which may fill a bank
         for run in np.split(tiles, np.flatnonzero(np.diff(tiles) * self._shape.tile_bytes > _GAP_BYTES) + 1):
             lane.send(int(run[0]), int(run[-1]) + 1)
 
