@@ -84,10 +84,10 @@ def change(panel, action):
     return {name: count - before[name] for name, count in panel.counters().items()}
 
 
-def python(code, xclbin=XCLBIN, **options):
+def python(code, xclbin=XCLBIN, first="", **options):
     """Start another process on this machine, with `engine` on the first card."""
     opened = f"import facesieve as fs; engine = fs.CardEngine({str(xclbin)!r}, [0], {DRIVER!r})\n"
-    return subprocess.Popen([sys.executable, "-c", opened + code], text=True, **options)
+    return subprocess.Popen([sys.executable, "-c", first + opened + code], text=True, **options)
 
 
 def wait_for_hang(panel):
@@ -119,6 +119,15 @@ def test_a_view_outlives_its_buffer(engine):
     buffer.free()
     view[:] = 1
     assert view.sum() == 8
+
+
+def test_a_view_outlives_its_card():
+    views = []
+    for n in range(30):  # if a view let its handle close, another would soon be given that address
+        with open_card(devices=[n % 2]) as engine:
+            views.append(engine.devices[0].allocate(0, 4096).host)
+    assert python("", FULL_XCLBIN).wait() == 0  # yet they do not hold the card
+    views.clear()
 
 
 def test_a_search_allocates_nothing_and_syncs_once_each_way(engine, panel):
@@ -287,8 +296,8 @@ def test_damage_that_would_hide_the_best_row_is_a_fault(damage, engine, panel):
 
 @pytest.fixture
 def small_banks(tmp_path):
-    """A bitstream whose banks are quick to erase. It cannot run a pass."""
-    build, path = replace(Bitstream.read(XCLBIN).build, bank_mib=1), tmp_path / "small.xclbin"
+    """A bitstream whose banks are quick to erase. It cannot run a pass, and no shell may parse its name."""
+    build, path = replace(Bitstream.read(XCLBIN).build, bank_mib=1), tmp_path / "a $(b); 'c.xclbin"
     path.write_bytes(package(sections(build, (BUILT / "small/libcard.so").read_bytes()), shell(build)))
     return path
 
@@ -322,6 +331,25 @@ def test_a_process_leaves_no_rows_however_it_ends(ending, small_banks, panel):
         allocations = change(panel, lambda: program.communicate("\n", timeout=60))["allocations"]
     assert has_rows() == [False] * 3
     assert allocations == (5 if ending else 0)
+    if ending:  # the virtual card fills a new buffer with junk, so the rows would go even with no erasure
+        assert not any(panel.hbm(bank)[: 1 << 20].any() for bank in range(5))
+
+
+def test_the_guard_finds_a_driver_that_only_sys_path_has(small_banks):
+    first = "import os; del os.environ['PYTHONPATH']\n"
+    assert (
+        "not erased" not in python("os._exit(0)", small_banks, first, stderr=subprocess.PIPE).communicate()[1]
+    )
+
+
+def test_a_card_that_another_process_has_taken_is_not_erased(engine, small_banks):
+    twins = Twins(engine)
+    twins.check()
+    code = "from facesieve.engines.card import erase; erase._PATIENCE = 0; erase.main()"
+    for xclbin in (XCLBIN, small_banks):
+        command = [sys.executable, "-c", code, f"--driver={DRIVER}", xclbin, "0"]
+        assert "Another process holds it" in subprocess.run(command, capture_output=True, text=True).stderr
+    twins.check()
 
 
 def test_a_card_that_cannot_be_erased_is_reported(small_banks, panel):
@@ -443,3 +471,15 @@ def test_a_forked_child_is_refused_and_the_parent_goes_on(engine):
     assert os.waitpid(child, 0)[1] == 0
     twins.add(features(1, seed=3))  # sends a tile again, from the memory that the child was given
     twins.check(features(2001, seed=2)[1995:])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_cannot_open_its_parents_card_again(engine):
+    if not (child := os.fork()):
+        try:
+            open_card().devices[0].check()
+        except fs.EngineError as error:
+            os._exit(0 if "fork" in str(error) else 1)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0

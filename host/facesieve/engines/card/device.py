@@ -33,6 +33,8 @@ def _keep_for_ever(thing: object) -> None:
 _unfinished: set["Run"] = set()
 _keep_for_ever(_unfinished)
 _devices: weakref.WeakSet["Device"] = weakref.WeakSet()
+_parents_cards: list[Card] = []  # in a forked child
+_keep_for_ever(_parents_cards)
 
 
 def _disown_devices() -> None:
@@ -86,7 +88,7 @@ class Buffer:
             if start < stop and not self._device.inherited:
                 self.memory.sync(to_device, int(start), int(stop))
         except RUNTIME_ERRORS as error:
-            error.__traceback__ = None  # its frames hold the buffer, which must not outlive its card
+            error.__traceback__ = None  # its frames hold the buffer, which may fill a bank
             raise EngineError(f"{self._device.name}: a transfer failed ({error}). {RESET}") from None
 
     def free(self) -> None:
@@ -138,7 +140,7 @@ class Device:
         self.build = bitstream.build
         self.timeout = TIMEOUTS[bitstream.target]
         self.card: Any = card
-        self.inherited = False
+        self.inherited = card in _parents_cards
         self._runs: weakref.WeakSet[Run] = weakref.WeakSet()
         self._buffers: weakref.WeakSet[Buffer] = weakref.WeakSet()
         self._arguments = {
@@ -159,7 +161,7 @@ class Device:
     def disown(self) -> None:
         """In a forked child, whose handles and mappings are its parent's: never touch or free them."""
         self.inherited = True
-        _keep_for_ever(self.card)
+        _parents_cards.append(self.card)
         for run in self._runs:
             _keep_for_ever(run.launches)
             run.running = []

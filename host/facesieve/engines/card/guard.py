@@ -29,7 +29,9 @@ def post_guard(holder: object, xclbin: Path, index: int, driver: str) -> None:
             ["/bin/sh", "-c", _WAIT, "facesieve-guard", *erase],
             stdin=listening,
             stdout=subprocess.DEVNULL,
-            cwd=Path(__file__).parents[3],  # where `-m` finds this very copy
+            # It must import what this process did, pyxrt included, and nothing from the working folder.
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            cwd="/",
             start_new_session=True,
         )
     finally:

@@ -20,10 +20,13 @@ _errno_location.restype = ctypes.POINTER(ctypes.c_int)
 
 
 class Memory:
-    def __init__(self, bo: Any) -> None:
-        self.bo = bo
+    def __init__(self, device: Any, size: int, group: int) -> None:
+        self.bo = pyxrt.bo(device, size, pyxrt.bo.flags.normal, group)
+        # XRT's buffer does not keep its device open. If it outlived that, as in a traceback, it would be
+        # freed through a dead handle, and opening another card could fail with "id mismatch".
+        self._device = device
         # pyxrt's view does not keep the buffer alive. An array made from this object does.
-        self.__array_interface__ = np.frombuffer(bo.map(), np.uint8).__array_interface__
+        self.__array_interface__ = np.frombuffer(self.bo.map(), np.uint8).__array_interface__
 
     def sync(self, to_device: bool, start: int, stop: int) -> None:
         # From 2.16 on, XRT drops the result of the driver's sync. Only errno shows that stale data remains.
@@ -68,8 +71,7 @@ class Card:
             self._kernels = {k.name: pyxrt.kernel(device, uuid, k.name, exclusive) for k in kernels}
 
     def allocate(self, kernel: Kernel, argument: int, size: int) -> Memory:
-        group = self._kernels[kernel.name].group_id(argument)
-        return Memory(pyxrt.bo(self._device, size, pyxrt.bo.flags.normal, group))
+        return Memory(self._device, size, self._kernels[kernel.name].group_id(argument))
 
     def prepare(self, kernel: Kernel, memories: Sequence[Memory]) -> Launch:
         return Launch(self._kernels[kernel.name], memories)
