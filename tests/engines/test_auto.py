@@ -80,6 +80,16 @@ def test_the_cpu_searches_the_rows_that_do_not_fit():
 
 
 @pytest.mark.filterwarnings("ignore:the card holds")
+def test_the_rest_is_searched_though_python_begins_to_exit(monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("can't register atexit after shutdown")
+
+    monkeypatch.setattr("concurrent.futures.ThreadPoolExecutor", refuse)
+    values = draw(CAPACITY + 5)
+    assert check(AutoEngine(tiny_card), values, values[-1:]).engine == "card+cpu"
+
+
+@pytest.mark.filterwarnings("ignore:the card holds")
 def test_the_card_and_the_cpu_work_at_the_same_time(monkeypatch):
     engine, meeting = AutoEngine(tiny_card), threading.Barrier(2, timeout=30)
     for owner, name in ((engine._cpu, "search"), (fs.CardEngine, "search_part")):

@@ -4,7 +4,8 @@ import math
 import threading
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
+from contextlib import ExitStack
 from time import monotonic
 
 import numpy as np
@@ -64,8 +65,10 @@ class AutoEngine:
         if max_distance == math.inf and min(k or stop, stop) > MAX_PASSES * card.build.depth:
             return _because(f"so many hits need more than {MAX_PASSES} passes", on_cpu(queries, mask))
 
-        with ThreadPoolExecutor(1) as helper:  # it starts no thread unless there are rows left over
-            rest = [helper.submit(on_cpu, queries, _from(stop, rows, mask))] if stop < len(rows) else []
+        with ExitStack() as pool:
+            rest = (
+                [_begin(pool, lambda: on_cpu(queries, _from(stop, rows, mask)))] if stop < len(rows) else []
+            )
             try:
                 hits, unfinished = card.search_part(
                     rows, queries, k, max_distance, mask, groups, stop, MAX_PASSES
@@ -74,7 +77,7 @@ class AutoEngine:
                 self._give_up(card, error)
                 return _because(self._fault, on_cpu(queries, mask))
         self._pause = FIRST_PAUSE
-        parts = [hits, *(_because(_overflow(rows, stop), part.result()) for part in rest)]
+        parts = [hits, *(_because(_overflow(rows, stop), part()) for part in rest)]
         if unfinished.any():
             parts.append(_finish(on_cpu, queries, unfinished, mask))
         return hits if len(parts) == 1 else merge(parts, k, groups)
@@ -115,6 +118,14 @@ class AutoEngine:
         self._fault, self._retry_at = str(error), monotonic() + self._pause
         self._pause = min(2 * self._pause, LONGEST_PAUSE)
         warnings.warn(f"searching on the CPU: {error}", RuntimeWarning, stacklevel=5)
+
+
+def _begin(pool: ExitStack, search: Callable[[], Hits]) -> Callable[[], Hits]:
+    """Start `search` on another thread, and return what waits for it."""
+    try:
+        return pool.enter_context(futures.ThreadPoolExecutor(1)).submit(search).result
+    except RuntimeError:  # Python has begun to exit, and has no more pools
+        return search
 
 
 def _close(card: CardEngine) -> None:
