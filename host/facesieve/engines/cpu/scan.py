@@ -197,6 +197,7 @@ def scan(work: Work, mask: np.ndarray, length: int, expected: int, chunk_rows: i
     # A way that let too much through is rested for some spans, more each time it fails again.
     # The coarse test starts at rest, until the bar has had some 30·K rows a query in which to rise.
     whole_spans, whole_rest, dense_spans, dense_rest = 1 + work.queries * expected // 8, 1, 0, 1
+    whole_spans += 2 * work.queries if work.queries > NARROW else 0  # joined rows cost a batch little more
     if _dense_pays(1.2 * expected * work.queries, length, work.queries):
         dense_spans = length  # K is so large a share of the rows that sieving them gains nothing
     coarse_limit = 0.35 * (work.queries if work.queries <= NARROW else 1)  # survivors a row

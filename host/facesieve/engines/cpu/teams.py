@@ -21,6 +21,7 @@ from facesieve.sieve.terms import bound_query
 from facesieve.standard.features import INT8
 
 _MEMORY = 1 << 24  # bytes that all threads may spend on queries, and as many again on unrefined survivors
+_CACHED = 1 << 23  # bytes of codes that the last cache is taken to hold
 _LEVELS = PATH.levels
 
 TO_BEGIN, BEGUN, TO_SCAN, SCANNED, TO_FINISH = range(5)  # a team's counters
@@ -49,7 +50,8 @@ def plan(rows: int, width: int, count: int, k: int, limited: bool, threads: int)
     reading = size // 80
     threads = max(1, min(threads, (reading + count * (size // 450 + 1000 + k * width // 5)) // 8000))
     # Each further team reads all the rows again. Each further thread of a team has its own best keys to find.
-    teams = min(threads, math.ceil(count / WIDE)) if count * (1500 + 50 * k) > reading else 1
+    again = reading // 3 if size <= _CACHED else reading
+    teams = min(threads, math.ceil(count / WIDE)) if count * (1500 + 50 * k) > again else 1
     most = max(WIDE, min(MAX_QUERIES, _MEMORY // (threads * max(10 * width, 8 * survivors, 32 * k))))
     queries = min(count, math.ceil(count / teams / math.ceil(count / teams / most) / WIDE) * WIDE)
     teams, spans = min(teams, math.ceil(count / queries)), math.ceil(rows / (SPAN * STRIP))
