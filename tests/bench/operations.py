@@ -29,7 +29,7 @@ from tests.bench.timing import burst, race
 from tests.service.servers import FULL, in_process
 
 BASE = 100_000
-LONG = 2.0  # seconds; a call that takes this long is timed once
+LONG = 2.0  # seconds; a call that takes this long is timed for one round
 
 
 def many_rows(count, dim, dtype):
@@ -218,7 +218,7 @@ OPERATIONS = {
 FILLING = ("`add`", "Import", "Export", "`save`", "`compact`")  # these write a copy of every row
 
 
-def measure(scene, ours, peers, fills):
+def measure(scene, ours, peers, fills, once):
     """(our seconds, the private memory that our call adds, the fastest peer, its seconds)"""
 
     def prepare():
@@ -236,8 +236,8 @@ def measure(scene, ours, peers, fills):
     prepare()
     before, first = held_bytes(), []
     memory = peak_private_bytes(lambda: first.append(seconds(ours))) - before
-    if first[0] > LONG and fills:
-        rounds = [first + [timed(call) for call in peers.values()]]
+    if once:
+        rounds = [first]
     else:
         rounds = [
             [timed(call) for call in (ours, *peers.values())] for _ in range(1 if first[0] > LONG else 3)
@@ -293,7 +293,7 @@ def main():
                     OPERATIONS[name](scene)[0]()
                     continue
                 mine, memory, peer, theirs = measure(
-                    scene, *OPERATIONS[name](scene), name.startswith(FILLING)
+                    scene, *OPERATIONS[name](scene), name.startswith(FILLING), name == "`compact`"
                 )
                 if size < given.rows:
                     smaller[name] = mine, memory, theirs
