@@ -28,7 +28,8 @@ LIMIT, FLOOR = range(4, 6)  # float64: the worst distance that can still be a hi
 SQUARE, K, ROOM, SEGMENTS, TABLE, GROUPS, DISTANCES, LABELS = range(WORDS, 2 * WORDS)
 POINT = 2 * WORDS  # and then comes the restored query
 
-RANGE_ROOM = 1 << 19  # hits that up to 256 queries have room for, before a range search knows their number
+MAX_QUERIES = 256  # of one scan
+RANGE_ROOM = 1 << 19  # hits that one scan has room for, before a range search knows their number
 # Finding a group among the hits is linear, so above this K they are merged afterwards.
 _GROUP_SEARCH = 1 << 14
 _NO_GROUPS = frozen(np.empty(0, np.int32))
@@ -61,7 +62,7 @@ class Ledger(NamedTuple):
             k, kept = (k, frozen(groups)) if k <= _GROUP_SEARCH else (None, kept)
         k = min(k, size) if k else 0
         # Candidates beyond K are dropped only when the room is full, which takes less time than a heap would.
-        room = max(1, min(size, k + k // 2 + 8 if k else RANGE_ROOM // min(max(1, count), 256)))
+        room = max(1, min(size, k + k // 2 + 8 if k else RANGE_ROOM // min(max(1, count), MAX_QUERIES)))
         return cls(
             rule,
             rows.table,

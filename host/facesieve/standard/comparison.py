@@ -57,7 +57,7 @@ _space = lru_cache(32)(Space)
 
 @lru_cache(32)
 def _plain_rule(dim: int, metric: str, s: float, c: float) -> tuple[Any, ...]:
-    return tuple(Space(dim, DTYPES[0], metric, s, c).rule)  # Numba takes a named tuple more slowly
+    return tuple(_space(dim, DTYPES[0], metric, s, c).rule)  # Numba takes a named tuple more slowly
 
 
 def _compare_all(rule: Rule, a: Features, b: Features, out: np.ndarray) -> bool:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from facesieve.engines.cpu.dots import STRIP
-from facesieve.engines.cpu.survivors import MAX_QUERIES, REFINED, Work, likely_bar, tally
+from facesieve.engines.cpu.survivors import REFINED, Work, likely_bar, tally
 from facesieve.native.jit import inline, routine
 from facesieve.native.memory import Pointer, pointer, scratch
 from facesieve.native.vector import lowest_bit
-from facesieve.sieve.ledger import POINT, SEGMENTS, TABLE, marks, raise_floor
+from facesieve.sieve.ledger import MAX_QUERIES, POINT, SEGMENTS, TABLE, marks, raise_floor
 from facesieve.sieve.planes import FIELDS, Columns, columns_at, prefetch_later, restore_stored
 from facesieve.sieve.refine import judge
 from facesieve.standard import MAX_DIM

@@ -21,7 +21,6 @@ from facesieve.engines.cpu.dots import (
 )
 from facesieve.engines.cpu.isa import PATH
 from facesieve.engines.cpu.survivors import (
-    MAX_QUERIES,
     MOST,
     PENDED,
     REFINED,
@@ -35,7 +34,7 @@ from facesieve.engines.cpu.survivors import (
 from facesieve.native.jit import inline, once, routine
 from facesieve.native.memory import LINE, Pointer, fetch_add, pointer, prefetch, scratch
 from facesieve.native.vector import at_least, convert, count_bits, load, lowest_bit, splat, store
-from facesieve.sieve.ledger import SEGMENTS, TABLE, K
+from facesieve.sieve.ledger import MAX_QUERIES, SEGMENTS, TABLE, K
 from facesieve.sieve.planes import FIELDS, Columns, columns_at
 from facesieve.sieve.terms import (
     COARSE_ERROR,

@@ -20,7 +20,6 @@ from facesieve.standard.distance import Rule
 
 # A thread's counters. MOST is the most survivors that any query has had since they were last thinned.
 SURVIVED, RESOLVED, PENDED, SETTLED, REFINED, MOST = range(6)
-MAX_QUERIES = 256  # of one scan
 _SAMPLE = 16  # rows whose terms size a guess
 
 

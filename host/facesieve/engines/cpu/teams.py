@@ -11,11 +11,11 @@ import numpy as np
 from facesieve.engines.cpu.dots import STRIP, WIDE
 from facesieve.engines.cpu.isa import PATH
 from facesieve.engines.cpu.scan import LAG, NARROW, SPAN, SPARSE, STRIPS, scan
-from facesieve.engines.cpu.survivors import MAX_QUERIES, REFINED, Work, true_bar
+from facesieve.engines.cpu.survivors import REFINED, Work, true_bar
 from facesieve.native.jit import inline, kernel
 from facesieve.native.memory import WORDS, Pointer, aligned, fetch_add, pointer
 from facesieve.native.threads import Crew, claim, disband, enlist, this_call, wait_for
-from facesieve.sieve.ledger import Ledger, begin, close_gaps, finish, tally_of
+from facesieve.sieve.ledger import MAX_QUERIES, Ledger, begin, close_gaps, finish, tally_of
 from facesieve.sieve.planes import KIND, START
 from facesieve.sieve.terms import bound_query
 from facesieve.standard.features import INT8
