@@ -29,7 +29,7 @@ COMMANDS: list[str] = [
     "galleries:export",
     "galleries:info",
     "galleries:check",
-    "photos:embed",
+    "embed:embed",
     "track:track",
     "dedupe:dedupe",
     "evaluate:evaluate",

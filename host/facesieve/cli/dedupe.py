@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from facesieve.cli import options, remote
+from facesieve.cli import options
 from facesieve.cli.output import note, progress, stream
 from facesieve.cli.photos import reads_photos
 from facesieve.errors import InputError
@@ -21,7 +21,7 @@ _SIGNATURE = b"facesieve dedupe 1\n"
 @reads_photos("face")
 @options.reads_files
 def dedupe(
-    gallery: options.Searched,
+    gallery: options.Local,
     max_distance: options.MaxDistance = None,
     min_similarity: options.MinSimilarity = None,
     across_subjects: Annotated[
@@ -51,7 +51,7 @@ def dedupe(
                 yield batch.cursor, batch.pairs
                 show(batch.done / max(batch.total, 1))
 
-    with inputs.searchable(remote.refuse(gallery), hints, engine, xclbin, photos, metric=metric) as found:
+    with inputs.searchable(gallery, hints, engine, xclbin, photos, metric=metric) as found:
         found.duplicate_batches(**job)  # type: ignore[arg-type]  # refuses a bad job before it is saved
         found_pairs = _saved(checkpoint, found, job, steps) if checkpoint else steps(None)
         stream(("a", "b", "distance"), (list(zip(*pairs, strict=True)) for _, pairs in found_pairs), form)

@@ -20,7 +20,12 @@ _RANKS = (1, 5, 10, 20)
 @options.reads_files
 def evaluate(
     features: Annotated[
-        Path, Argument(metavar="FEATURES", help="A gallery's folder, a file or photos, with subjects.")
+        Path,
+        Argument(
+            metavar="FEATURES",
+            help="A gallery's folder, a file or photos, with subjects.",
+            parser=remote.path,
+        ),
     ],
     gallery_size: Annotated[int | None, Option(min=1, help="Find the threshold for this many faces.")] = None,
     fpir: Annotated[float, Option(help="How often a stranger may match any of them.")] = 0.001,
@@ -52,7 +57,7 @@ def evaluate(
             figure = plots.new_figure(kind := plot.suffix[1:].lower())
             (file,) = stack.enter_context(new_files([plot], force))
         found = stack.enter_context(
-            inputs.searchable(remote.refuse(features), hints, engine, xclbin, photos, metric=metric, s=s, c=c)
+            inputs.searchable(features, hints, engine, xclbin, photos, metric=metric, s=s, c=c)
         )
         if not found.info().subjects:
             raise InputError(

@@ -114,7 +114,7 @@ def open_folder(path: Path, readonly: bool = True, engine: Any = "cpu") -> Galle
 
 @contextmanager
 def searchable(
-    path: Path, hints: Hints, engine: str, xclbin: Path | None, photos: Any, **given: Any
+    path: Any, hints: Hints, engine: str, xclbin: Path | None, photos: Any, **given: Any
 ) -> Iterator[Gallery]:
     """The gallery in a folder or at a URL, or one in memory for a file's features or some photos'."""
     with ExitStack() as stack:

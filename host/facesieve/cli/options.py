@@ -15,9 +15,11 @@ Engine = Annotated[Literal["auto", "cpu", "card"], Option(help="What scans the g
 Xclbin = Annotated[Path | None, Option(help="The card's bitstream, in place of $FACESIEVE_XCLBIN.")]
 Force = Annotated[bool, Option("--force", help="Replace files that exist.")]
 
-Folder = Annotated[Path, Argument(metavar="GALLERY", help="A gallery's folder.", callback=remote.refuse)]
-Searched = Annotated[
-    Path, Argument(metavar="GALLERY", help="A gallery's folder, a file of features, or a folder of photos.")
+Folder = Annotated[Path, Argument(metavar="GALLERY", help="A gallery's folder.", parser=remote.path)]
+_ROWS = "A gallery's folder, a file of features, or a folder of photos"
+Local = Annotated[Path, Argument(metavar="GALLERY", help=f"{_ROWS}.", parser=remote.path)]
+Searched = Annotated[  # it arrives as a Path or a remote.Url
+    str, Argument(metavar="GALLERY", help=f"{_ROWS}; or a served gallery's URL.", parser=remote.path_or_url)
 ]
 GalleryLabels = Annotated[Path | None, Option(help="Ids and subjects for GALLERY, if that is a file.")]
 

@@ -1,15 +1,15 @@
-"""Photos as any command's input, and the `embed` command."""
+"""Photos as any command's input."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Option
 
 from facesieve.cli import options, remote
 from facesieve.cli.output import Block, note, stream
@@ -18,7 +18,7 @@ from facesieve.errors import FacesieveError, InputError
 if TYPE_CHECKING:
     from facesieve.formats import Source
     from facesieve.formats.photo_files import Photo
-    from facesieve.gallery import Chunk, Gallery
+    from facesieve.gallery import Gallery
     from facesieve.photos import Pipeline
 
 _OPTIONS = {
@@ -79,7 +79,7 @@ def are_photos(*paths: Path) -> bool:
 class Photos:
     """One command's models, and what became of its photos."""
 
-    gallery: Path | None
+    gallery: Path | remote.Url | None
     model: str | None
     detector: str | None
     provider: list[str] | None
@@ -205,26 +205,3 @@ class Photos:
 
 def _refuse(photo: Photo, why: str) -> None:
     raise InputError(f"{photo.path}: {why}")
-
-
-@reads_photos("face")
-def embed(
-    paths: Annotated[
-        list[Path], Argument(metavar="PHOTOS...", help="Photos, or folders with a folder per subject.")
-    ],
-    output: Annotated[
-        Path, Option("--output", "-o", help="Its ending names the format, such as .npz or .csv.")
-    ],
-    subject: Annotated[str | None, Option(help="The subject of every photo.")] = None,
-    force: options.Force = False,
-    *,
-    photos: Any,
-) -> None:
-    """Write the features of photos to a file."""
-    from facesieve import formats
-    from facesieve.cli import inputs
-
-    def chunks() -> Iterator[Chunk]:  # lazily, so that a bad output is refused before the work
-        yield from inputs.tracked(photos.rows(paths, subject), "Embedding")
-
-    note(f"Wrote the features of {formats.write(output, chunks(), force):,} faces to {output}.")

@@ -1,27 +1,43 @@
-"""A served gallery as a command's GALLERY."""
+"""A served gallery as a command's GALLERY. A URL stays text, because `Path` would change it."""
+
+from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeGuard
+
+from typer import BadParameter
 
 from facesieve.errors import InputError
 
-
-def is_url(path: Path) -> bool:
-    return path.parts[:1] in (("http:",), ("https:",))
-
-
-def refuse(path: Path) -> Path:
-    """For the commands that need a gallery's files. `add` would make a folder named "http:"."""
-    if is_url(path):
-        raise InputError("only search, identify and track take a URL: run this on the gallery's own folder")
-    return path
+if TYPE_CHECKING:
+    from facesieve.client import RemoteGallery
 
 
-def connected(path: Path) -> Any:
+class Url(str):
+    """An argument that names a served gallery."""
+
+
+def path_or_url(argument: str) -> Path | Url:
+    return Url(argument) if argument.lower().startswith(("http://", "https://")) else Path(argument)
+
+
+def path(argument: str) -> Path:
+    """For the commands that need a gallery's files."""
+    place = path_or_url(argument)
+    if isinstance(place, Url):
+        raise BadParameter("this command takes no URL: run it on the gallery's own folder")
+    return place
+
+
+def is_url(place: object) -> TypeGuard[Url]:
+    return isinstance(place, Url)
+
+
+def connected(url: Url) -> RemoteGallery:
     """The token comes only from the environment: a local server's own files are not for other servers."""
     from facesieve.client import connect
 
-    if not (token := os.environ.get("FACESIEVE_TOKEN") or os.environ.get("FACESIEVE_SEARCH_TOKEN")):
+    if not (token := os.environ.get("FACESIEVE_TOKEN")):
         raise InputError("a served gallery needs one of its server's tokens in $FACESIEVE_TOKEN")
-    return connect(str(path).replace(":/", "://", 1), token)  # Path has dropped a slash
+    return connect(url, token)
