@@ -1,5 +1,6 @@
 """Exact face-feature comparison and top-K retrieval to DB4403/T 165—2021."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,10 @@ if TYPE_CHECKING:  # for editors and type checkers
     from facesieve.formats import read_features
     from facesieve.gallery import Gallery, Match, Matches
     from facesieve.standard import Features, compare, quantize
+
+# Nothing calls home. These libraries report their use unless told not to, and read this when imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # Hugging Face's client, and hf_xet beneath it
 
 # Names load on first use, so that `import facesieve` and `facesieve --help` do not wait for Numba.
 _HOMES = {

@@ -13,6 +13,9 @@ from facesieve.errors import EngineError, InputError
 
 CPU = "CPUExecutionProvider"
 
+# Importing facesieve turns telemetry off. This limits it in a program that imported ONNX Runtime earlier.
+onnxruntime.disable_telemetry_events()
+
 
 def providers_named(names: Sequence[str]) -> list[str]:
     """ONNX Runtime's own names for providers such as "cuda"."""
