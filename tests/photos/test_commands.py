@@ -102,11 +102,11 @@ def test_a_face_can_be_chosen(face, wanted, command, lfw, pipeline, tmp_path):
 def test_an_interrupted_enrolment_resumes(command, staff, monkeypatch):
     read, stop = [], ["李雷"]
 
-    def reading(path):
-        if path.parent.name in stop:
+    def reading(path, max_pixels):
+        if Path(path).parent.name in stop:
             raise KeyboardInterrupt
-        read.append(path.parent.name)
-        return read_picture(path)
+        read.append(Path(path).parent.name)
+        return read_picture(path, max_pixels)
 
     monkeypatch.setattr(enrol, "_CHUNK", 1)
     monkeypatch.setattr(pipeline, "read_picture", reading)

@@ -1,3 +1,5 @@
+import io
+import os
 import shutil
 import unicodedata
 
@@ -8,7 +10,7 @@ from PIL import Image
 
 from facesieve import InputError, compare
 from facesieve.formats.photo_files import find_photos
-from facesieve.photos import read_picture
+from facesieve.photos import Pipeline, TooManyPixelsError, read_picture
 
 TURNS = {3: Image.ROTATE_180, 6: Image.ROTATE_90, 8: Image.ROTATE_270, 5: Image.TRANSPOSE}
 
@@ -32,7 +34,19 @@ def in_mode(mode):
     return lambda image, path: image.convert(mode).save(path, quality=95)
 
 
+def unended(image, path):
+    """As some webcams write JPEG: whole, but for the marker that ends it."""
+    image.save(path, quality=95)
+    os.truncate(path, path.stat().st_size - 2)
+
+
 SAVED = {
+    **{f"grey-turned{n}.tif": lambda image, path, n=n: turned(n)(image.convert("L"), path) for n in TURNS},
+    "grey-float.tif": lambda image, path: Image.fromarray(np.asarray(image.convert("L"), "f4") / 255).save(
+        path
+    ),
+    "unended.jpg": unended,
+    "passport.jp2": lambda image, path: image.save(path),
     **{f"turned{each}.jpg": turned(each) for each in TURNS},
     **{f"turned.{each}": turned(6) for each in ("heic", "webp", "png", "tif", "avif")},
     **{f"grey16.{each}": deep(8) for each in ("png", "tif", "pgm")},
@@ -87,12 +101,12 @@ def test_fifty_megapixels_and_a_tight_crop_give_the_same_face(pipeline, lfw, tmp
     assert compare(features[0], features[2]) < 0.25
 
 
-@pytest.mark.parametrize("ending", ["jpg", "png", "webp", "heic", "tif", "gif", "ppm"])
+@pytest.mark.parametrize("ending", ["jpg", "png", "webp", "heic", "tif", "gif", "ppm", "jp2"])
 def test_a_file_cut_short_is_refused(ending, lfw, tmp_path):
     path = tmp_path / f"photo.{ending}"
     Image.open(lfw[0] / "1.jpg").save(path)
     whole = path.read_bytes()
-    for length in (0, 20, len(whole) // 2):
+    for length in (0, 20, len(whole) // 2, len(whole) - 200):
         path.write_bytes(whole[:length])
         with pytest.raises(InputError, match="damaged"):
             read_picture(path)
@@ -102,6 +116,52 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path):
     (tmp_path / "vast.pgm").write_bytes(b"P5 60000 60000 255 ")
     with pytest.raises(InputError, match="megapixels"):
         read_picture(tmp_path / "vast.pgm")
+
+
+def test_a_caller_can_lower_the_limit_on_pixels(pipeline):
+    header = b"P5 2000 1000 255 "  # with no pixels after it, so decoding would call it damaged
+    for photo in (header, Image.new("L", (2000, 1000)), np.zeros((1000, 2000), "u1")):
+        with pytest.raises(
+            TooManyPixelsError, match=r"2000 × 1000 pixels is over the limit of 1\.5 megapixels"
+        ):
+            read_picture(photo, 1_500_000)
+    with pytest.raises(InputError, match="the photo: 2000 × 1000"):
+        Pipeline(pipeline.detector, pipeline.embedder, max_pixels=1_500_000).features(header)
+    assert read_picture(np.zeros((1000, 2000), "u1"), 2_000_000).shape == (1000, 2000, 3)
+
+
+def test_a_photo_in_memory_gives_the_features_of_its_file(pipeline, lfw, tmp_path):
+    path = tmp_path / "turned.png"
+    turned(6)(Image.open(lfw[0] / "1.jpg"), path)
+    wanted, array, image = pipeline.features(path).values, read_picture(path), Image.open(path)
+    rgba = np.dstack([array, np.full(array.shape[:2], 255, "u1")])
+    for photo in (
+        path.read_bytes(),
+        bytearray(path.read_bytes()),
+        io.BytesIO(path.read_bytes()),
+        image,
+        rgba,
+    ):
+        assert np.array_equal(pipeline.features(photo).values, wanted)
+    assert image.getexif()[0x0112] == 6  # the caller's image is left as it was
+    for photos in (np.stack([array, array]), [image, array[..., ::-1].copy()[..., ::-1]]):
+        assert np.array_equal(pipeline.features(photos).values, [wanted, wanted])
+
+
+@pytest.mark.parametrize(
+    ("photo", "message"),
+    [
+        (None, "not NoneType"),
+        ([b"not a photo"], "photo 0: damaged"),
+        (np.zeros((50, 50, 3)), "must be uint8, not float64"),
+        (np.zeros((3, 50, 50), "u1"), r"not \(3, 50, 50\)"),
+        (np.zeros((0, 50, 3), "u1"), "no pixels"),
+        (io.StringIO("text"), "open it in binary mode"),
+    ],
+)
+def test_what_is_not_a_photo_is_refused_by_its_cause(photo, message, pipeline):
+    with pytest.raises(InputError, match=message):
+        pipeline.features(photo)
 
 
 def test_folders_name_the_subjects(tmp_path):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from facesieve.errors import InputError
 
 PHOTO_ENDINGS = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".heic", ".heif", ".hif", ".avif"}
-PHOTO_ENDINGS |= {".tif", ".tiff", ".bmp", ".gif", ".pgm", ".ppm", ".pnm"}
+PHOTO_ENDINGS |= {".tif", ".tiff", ".bmp", ".gif", ".pgm", ".ppm", ".pnm", ".jp2", ".j2k", ".jpx"}
 
 
 class Photo(NamedTuple):

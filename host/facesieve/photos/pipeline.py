@@ -5,8 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 import cv2
 import numpy as np
@@ -15,7 +14,7 @@ from facesieve.errors import InputError
 from facesieve.native.threads import cores
 from facesieve.photos import models
 from facesieve.photos.faces import Detector, Embedder, Face
-from facesieve.photos.pictures import read_picture
+from facesieve.photos.pictures import MAX_PIXELS, PhotoLike, is_photo, read_picture
 from facesieve.standard import Features
 
 Choice = Literal["one", "largest", "central", "all"]
@@ -34,8 +33,16 @@ class Found(NamedTuple):
 
 
 class Pipeline:
-    def __init__(self, detector: Detector, embedder: Embedder) -> None:
-        self.detector, self.embedder = detector, embedder
+    """A detector and an embedder. Any thread may call any method.
+
+    A photo is a path, a file's bytes, a binary file, a PIL image or a uint8 RGB array. One of more than
+    `max_pixels` is refused before it is decoded.
+    """
+
+    def __init__(self, detector: Detector, embedder: Embedder, max_pixels: int = MAX_PIXELS) -> None:
+        self.detector = detector
+        self.embedder = embedder
+        self.max_pixels = max_pixels
 
     @classmethod
     def load(
@@ -43,36 +50,43 @@ class Pipeline:
         model: models.Name | None = None,
         detector: models.Name | None = None,
         providers: Sequence[str] = (),
+        max_pixels: int = MAX_PIXELS,
     ) -> "Pipeline":
         """`model` is a model folder or "sface"; by default $FACESIEVE_MODEL, or else "sface".
 
         `detector` is a model folder, "yunet" or "none", by default that of `model` or else "yunet".
         `providers` are ONNX Runtime's, best first, such as ["cuda"].
         """
-        return cls(*models.load(model, detector, providers))
+        return cls(*models.load(model, detector, providers), max_pixels)
 
-    def features(self, paths: models.Name | Iterable[models.Name], face: Choice = "one") -> Features:
-        """A row for each chosen face, in order. The first photo that gives none is an error.
+    def features(self, paths: PhotoLike | Iterable[PhotoLike], face: Choice = "one") -> Features:
+        """A row for each chosen face of one photo or several, in order. A photo that gives none is an error.
 
-        A lone path gives shape (d,), unless `face` is "all". `identify` then gives one answer, where a list
+        A lone photo gives shape (d,), unless `face` is "all". `identify` then gives one answer, where a list
         would be true in an `if` even for a stranger.
         """
-        if isinstance(paths, str | os.PathLike):
-            features = self.features([paths], face)
-            return features if face == "all" else features[0]
-        if not (paths := list(paths)):
+        lone = is_photo(paths) or not isinstance(paths, Iterable)
+        photos: list[Any] = [paths] if lone else list(paths)  # type: ignore[arg-type]
+        if not photos:
             raise InputError("there are no photos")
         rows = []
-        for path, found in zip(paths, self.scan(paths, face), strict=True):
-            if found.problem:
-                raise InputError(f"{path}: {found.problem}")
-            rows.append(found.features)
-        return Features(np.concatenate(rows), model=self.embedder.model)
+        for place, found in enumerate(self.scan(photos, face)):
+            if not found.problem:
+                rows.append(found.features)
+            elif isinstance(photos[place], str | os.PathLike):
+                raise InputError(f"{photos[place]}: {found.problem}")
+            else:
+                raise InputError(f"{'the photo' if lone else f'photo {place}'}: {found.problem}")
+        features = Features(np.concatenate(rows), model=self.embedder.model)
+        return features[0] if lone and face != "all" else features
 
-    def scan(self, paths: Sequence[models.Name], face: Choice = "one") -> Iterator[Found]:
+    def scan(self, paths: Sequence[PhotoLike], face: Choice = "one") -> Iterator[Found]:
         """What each photo gives, in order. Memory does not grow with their number."""
-        if face not in ("one", "largest", "central", "all"):
+        if face not in get_args(Choice):
             raise InputError(f"face must be one, largest, central or all, not {face!r}")
+        if len(paths) == 1:  # not worth starting a thread
+            yield from self._batch(paths, face)
+            return
         step = max(1, min(_BATCH, len(paths) // (4 * cores())))
         batches = (paths[first : first + step] for first in range(0, len(paths), step))
         for batch in ahead(lambda batch: self._batch(batch, face), batches):
@@ -92,11 +106,11 @@ class Pipeline:
             ]
         return sorted(faces, key=lambda face: face.centre[0])
 
-    def _batch(self, paths: Sequence[models.Name], choice: Choice) -> list[Found]:
+    def _batch(self, photos: Sequence[PhotoLike], choice: Choice) -> list[Found]:
         crops, found, nothing = [], [], np.empty((0, 4))
-        for path in paths:
+        for photo in photos:
             try:
-                picture = read_picture(Path(path))
+                picture = read_picture(photo, self.max_pixels)
                 size = np.array(picture.shape[1::-1])
                 faces = _chosen(self.faces(picture), choice, size)
             except InputError as error:
