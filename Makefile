@@ -4,10 +4,13 @@ VENV   ?= .venv
 BIN    := $(VENV)/bin
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-oldest lint bench clean
+.PHONY: help demo test test-oldest test-arm lint bench bench-photos bench-rep-yolo recipes recipes-quick \
+        iproute2 clean
 
 help: ## list the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
+
+# ---- Environments
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -21,11 +24,32 @@ $(VENV)/%.ok: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[$*]'
 	touch $@
 
-# These add their own targets, and add to TEST_NEEDS what their tests must have.
--include sim/*.mk bitstreams/*.mk tests/*/*.mk
+# The release that the recipes were measured with. If pip is pointed at a CPU build of it, that is
+# taken, and the extras then need no CUDA build of several GB.
+$(VENV)/torch.ok: | $(BIN)/python
+	$(BIN)/python -m pip install -q --no-compile torch==2.13.0
+	touch $@
+
+$(VENV)/dev.ok $(VENV)/recipes.ok $(VENV)/bench.ok: | $(VENV)/torch.ok
+
+# The card's simulations and bitstreams. These add to TEST_NEEDS what their tests must have.
+-include sim/*.mk bitstreams/*.mk
 
 demo: $(VENV)/core.ok ## search real face features
 	$(BIN)/facesieve demo
+
+# ---- Tests
+
+# The Ray tests make a network namespace with iproute2's `ip`. Without it they skip.
+iproute2: | tools
+	@command -v ip >/dev/null || ! command -v apt-get >/dev/null || \
+	    { $(APT_GET) update && $(APT_GET) install -y --no-install-recommends iproute2; }
+
+build/models/test/model.json: tests/photos/models.py | $(VENV)/dev.ok
+	rm -f $@
+	$(BIN)/python -m tests.photos.models
+
+TEST_NEEDS += iproute2 build/models/test/model.json
 
 test: $(VENV)/dev.ok $(TEST_NEEDS) ## run every test; ARGS goes to pytest
 	$(BIN)/pytest -n auto --dist loadgroup $(ARGS)
@@ -46,14 +70,63 @@ $(OLDEST)/ok: pyproject.toml
 test-oldest: $(OLDEST)/ok ## run the quick tests on Python 3.10 and the oldest libraries; needs python3.10 or micromamba
 	$(OLDEST)/bin/pytest -n auto --dist loadgroup -k "not schemathesis" $(addprefix tests/,$(OLDEST_TESTS)) $(ARGS)
 
+# The CPU engine's tests on an emulated Arm core: Debian's arm64 Python, unpacked under build/, and Arm wheels.
+ARM     := $(CURDIR)/build/arm
+ARM_APT := apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o Debug::NoLocking=1 \
+           -o Dir::State=$(ARM)/apt -o Dir::State::status=/dev/null -o Dir::Cache=$(ARM)/apt
+ARM_RUN := qemu-aarch64 -cpu neoverse-n1 -L $(ARM)/root $(ARM)/root/usr/bin/python3
+
+$(ARM)/ok: | $(BIN)/python
+	@command -v qemu-aarch64 >/dev/null || { echo "This needs Debian or Ubuntu, and: apt-get install qemu-user"; exit 1; }
+	mkdir -p $(ARM)/apt/lists/partial $(ARM)/apt/archives/partial
+	$(ARM_APT) update
+	$(ARM_APT) install --yes --download-only --no-install-recommends python3 libstdc++6
+	for package in $(ARM)/apt/archives/*.deb; do dpkg -x $$package $(ARM)/root; done
+	test -e $(ARM)/root/lib || ln -s usr/lib $(ARM)/root/lib
+	$(BIN)/python -m pip install -q --target $(ARM)/site --only-binary :all: \
+	    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
+	    --python-version $$($(ARM_RUN) -V | cut -d' ' -f2) numba hypothesis pytest pytest-timeout
+	touch $@
+
+# QEMU shows the host's /proc/cpuinfo, so Numba is told what the emulated core is. QEMU 7 aborts when a forked
+# child starts a thread, so that one test is left out.
+test-arm: $(ARM)/ok ## run the CPU engine's tests on an emulated Arm core
+	PYTHONPATH=host:$(ARM)/site NUMBA_CPU_NAME=neoverse-n1 NUMBA_CPU_FEATURES=+neon,+dotprod EXPECTED_PATH=arm-dot \
+	    $(ARM_RUN) -m pytest -q --timeout 0 tests/engines/cpu/test_search.py tests/sieve -k "not forked" $(ARGS)
+
 lint: $(VENV)/dev.ok ## ruff, mypy and the import rules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# ---- Benchmarks and recipes
+
 bench: $(VENV)/bench.ok ## time search against its peers; ARGS=--help lists the options
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m tests.bench.search $(ARGS)
+
+bench-photos: $(VENV)/dev.ok build/models/test/model.json ## accuracy and speed on photos and video; needs ../shared/data
+	$(BIN)/python -m tests.bench.photos $(ARGS)
+
+bench-rep-yolo: $(VENV)/recipes.ok ## REP-YOLO's parameters and speed, before and after folding
+	$(BIN)/python -m tests.bench.rep_yolo
+
+recipes-quick: $(VENV)/dev.ok ## run a tiny version of each recipe, on drawn faces
+	$(BIN)/pytest -v tests/recipes/test_quick.py
+
+DATA    ?= ../shared/data
+TEACHER ?= yunet
+RECIPE  := $(BIN)/facesieve recipe
+BOXED    = --test $(DATA)/voc_faces --test $(DATA)/wider
+
+recipes: $(VENV)/recipes.ok ## the figures of docs/recipes.md, in half an hour; DATA holds the data sets
+	$(RECIPE) lbp $(DATA)/orl -o build/recipes/lbp
+	for memory in 512 0; do for seed in 0 1 2; do \
+		$(RECIPE) sketch $(DATA)/cufs --memory $$memory --seed $$seed -o build/recipes/sketch-$$memory-$$seed || exit; \
+	done; done
+	$(RECIPE) rep-yolo $(DATA)/lfw $(DATA)/cufs/train/photos --teacher $(TEACHER) --baseline $(TEACHER) \
+		$(BOXED) -o build/recipes/rep-yolo
+	$(RECIPE) rep-yolo build/recipes/rep-yolo/work/scenes --no-curriculum $(BOXED) -o build/recipes/rep-yolo-plain
 
 clean: ## delete what was built
 	rm -rf build dist
