@@ -3,8 +3,10 @@
 A pointer is indexed like an array, and `pointer + n` moves it by n elements. Nothing checks bounds.
 """
 
+import mmap
 import operator
 import os
+from contextlib import suppress
 from typing import Any
 
 from llvmlite import ir
@@ -18,10 +20,27 @@ WORDS = LINE // 8
 I32, I64 = ir.IntType(32), ir.IntType(64)
 
 
+def anonymous_memory(size: int) -> mmap.mmap:
+    """Zeroed private memory that costs nothing until it is written, in huge pages where there are any."""
+    buffer = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):
+        buffer.madvise(mmap.MADV_HUGEPAGE)
+    return buffer
+
+
 def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     """Emit a call to an LLVM intrinsic or a C function."""
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def emit_address(context: Any, builder: Any, kind: Any, source: Any, target: Any) -> Any:
+    """Emit a pointer of the type `target`, from an integer, another pointer, bytes or an array."""
+    if isinstance(kind, types.Integer):
+        return builder.inttoptr(source, target)
+    if isinstance(kind, types.Buffer):
+        source = context.make_array(kind)(context, builder, source).data
+    return builder.bitcast(source, target)
 
 
 @intrinsic
@@ -30,12 +49,7 @@ def pointer(_: Any, source: Any, dtype: Any) -> Any:
     result = types.CPointer(dtype.instance_type)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        target, value = context.get_value_type(result), args[0]
-        if isinstance(source, types.Integer):
-            return builder.inttoptr(value, target)
-        if isinstance(source, types.Buffer):
-            value = context.make_array(source)(context, builder, value).data
-        return builder.bitcast(value, target)
+        return emit_address(context, builder, source, args[0], context.get_value_type(result))
 
     return result(source, dtype), emit
 

@@ -1,6 +1,6 @@
 """Fixed-width vectors for kernels. LLVM splits each into whatever registers the CPU has.
 
-`+ - * & | << >>` work lane by lane, with a vector or a scalar on the right. Floats round as IEEE 754
+`+ - * & | ^ << >>` work lane by lane, with a vector or a scalar on the right. Floats round as IEEE 754
 says at every step, so results are the same on every CPU; only `multiply_add` may fuse.
 """
 
@@ -66,6 +66,7 @@ _operator(operator.sub, "sub", "fsub")
 _operator(operator.mul, "mul", "fmul")
 _operator(operator.and_, "and_")
 _operator(operator.or_, "or_")
+_operator(operator.xor, "xor")
 _operator(operator.lshift, "shl")
 _operator(operator.rshift, "lshr")
 
@@ -96,23 +97,6 @@ def store(_: Any, where: Any, vector: Any) -> Any:
         builder.store(args[1], builder.bitcast(args[0], args[1].type.as_pointer()), align=1)
 
     return types.void(where, vector), emit
-
-
-@intrinsic(prefer_literal=True)
-def gather(_: Any, where: Any, stride: Any) -> Any:
-    """The 64 bytes of 16 words that lie a constant `stride` of bytes apart."""
-    result = VectorType(types.uint8, 64)
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        words = ir.Constant(ir.VectorType(I32, 16), None)
-        for lane in range(16):  # plain loads, since gather instructions are slower on many CPUs
-            address = builder.gep(args[0], [I32(lane * stride.literal_value)])
-            words = builder.insert_element(
-                words, builder.load(builder.bitcast(address, I32.as_pointer())), I32(lane)
-            )
-        return builder.bitcast(words, context.get_value_type(result))
-
-    return result(types.CPointer(types.uint8), stride), emit
 
 
 @intrinsic

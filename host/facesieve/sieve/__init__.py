@@ -1,23 +1,29 @@
-"""What every engine shares: the rows, the bound on each, the collector that refines, and the answer."""
+"""What every engine shares: the rows and their sketch, the bound on each row, top-K, and the answer."""
 
-from facesieve.sieve.centre import FOUNDERS, choose_centre
-from facesieve.sieve.collector import Collector
+from facesieve.sieve.axes import SKETCH_VERSION, Axes
 from facesieve.sieve.engine import Engine
+from facesieve.sieve.fit import fit_axes
 from facesieve.sieve.hits import Hits, Stats, merge
-from facesieve.sieve.rows import MAX_ROWS, Rows
-from facesieve.sieve.segment import Segment
-from facesieve.sieve.terms import bound_queries
+from facesieve.sieve.projection import Projection, project
+from facesieve.sieve.rows import MAX_ROWS, Rows, Segment
+from facesieve.sieve.sketch import GRAIN, Sketch
+from facesieve.sieve.topk import TopK, hits_wanted
 
 __all__ = [
-    "FOUNDERS",
+    "GRAIN",
     "MAX_ROWS",
-    "Collector",
+    "SKETCH_VERSION",
+    "Axes",
     "Engine",
     "Hits",
+    "Projection",
     "Rows",
     "Segment",
+    "Sketch",
     "Stats",
-    "bound_queries",
-    "choose_centre",
+    "TopK",
+    "fit_axes",
+    "hits_wanted",
     "merge",
+    "project",
 ]

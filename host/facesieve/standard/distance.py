@@ -135,7 +135,13 @@ def sums_with(rule: Rule, a: Pointer, b: Pointer, c: Pointer) -> tuple[float, fl
 def measure_from(rule: Rule, summed: float, a_square: float, b_square: float) -> float:
     # One root of the product makes the cosine of a feature with itself exactly 1.
     root = math.sqrt(a_square * b_square if rule.metric == COSINE else summed)
-    return max(-1.0, min(1.0, summed / root)) if rule.metric == COSINE else root
+    if rule.metric != COSINE:
+        return root
+    # A zero or damaged row has no cosine. It must stay NaN, which `min` and `max` would turn into a match.
+    cosine = summed / root
+    if not abs(cosine) < math.inf:
+        return math.nan
+    return max(-1.0, min(1.0, cosine))
 
 
 @inline
