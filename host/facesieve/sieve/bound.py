@@ -65,7 +65,8 @@ def key_less_bias(
     key = multiply_add(error, query.length, radius * radius * -0.5)
     key = multiply_add(radius, query.miss, key)
     key = multiply_add(tail, query.tail, key)
-    key = multiply_add(offset, query.total, key)
+    if offset is not None:
+        key = multiply_add(offset, query.total, key)
     return multiply_add(multiply_add(sums, query.step, query.shift), scale, key)
 
 

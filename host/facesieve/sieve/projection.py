@@ -49,12 +49,12 @@ class Rotation(NamedTuple):
     radii: np.ndarray  # float64 (n,): ‖y‖
 
 
-_NO_ROTATION = Rotation(frozen(np.empty((0, 0), np.float32)), frozen(np.empty(0)))
+NO_ROTATION = Rotation(frozen(np.empty((0, 0), np.float32)), frozen(np.empty(0)))
 
 
 def rotate(space: Space, axes: Axes, features: Packed, threads: int) -> Rotation:
     if not axes.rank:
-        return _NO_ROTATION
+        return NO_ROTATION
     count = len(features.values)
     directions = np.empty((count, axes.rank), np.float32)
     radii = np.empty(count)
@@ -68,7 +68,7 @@ def project(space: Space, axes: Axes, features: Features, width: int | None) -> 
     if width is not None and not 0 < width <= axes.rank:
         raise ValueError(f"there are {axes.rank} axes, not {width}")
     packed, count = features.packed(), len(features)
-    rotation = rotate(space, axes, packed, cores()) if width else _NO_ROTATION
+    rotation = rotate(space, axes, packed, cores()) if width else NO_ROTATION
     projection = Projection(np.empty((count, width or space.dim)), np.empty(count), np.empty(count))
     _project(space.rule, axes.centre, packed, rotation, projection)
     return projection

@@ -15,7 +15,7 @@ from facesieve.native.memory import Pointer, anonymous_memory
 from facesieve.native.records import Bytes, Float32s, Record
 from facesieve.sieve.axes import Axes
 from facesieve.sieve.fit import fit_axes
-from facesieve.sieve.layout import Columns
+from facesieve.sieve.layout import Columns, Layout
 from facesieve.sieve.sketch import Sketch, round_capacity
 from facesieve.standard import Features, Space
 from facesieve.standard.distance import Rule, restore
@@ -100,6 +100,14 @@ class Rows:
 
     def __len__(self) -> int:
         return self._count
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The layout of the segments' sketches, which they must all have, along these axes."""
+        sketches = [segment.sketch for segment in self.segments]
+        if any(sketch is None or sketch.axes.id != self.axes.id for sketch in sketches):
+            raise ValueError("these rows lack a sketch along their axes")
+        return Layout(self.space, self.axes)
 
     @cached_property
     def table(self) -> np.ndarray:

@@ -1,26 +1,29 @@
 """The engine that keeps an actor for each shard, brings them up to date, and merges their answers."""
 
+import math
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from facesieve.engines.cluster.connection import connect
-from facesieve.engines.cluster.shard import Outline, Shard
+from facesieve.engines.cluster.shard import Extent, Shard, outline
 from facesieve.errors import EngineError, InputError
 from facesieve.sieve import Hits, Rows, merge
-from facesieve.standard import Features
+from facesieve.sieve.mirror import Mirror
+from facesieve.standard import Features, Space
 
 ATTEMPTS = 3  # at one search, with lost actors replaced in between
 # Ray passes arguments of over 100 KB through its object store, which it may spill to disk. Rows stay below.
 _MESSAGE_BYTES = 90_000
 _IN_FLIGHT = 256  # messages
+_SECONDS_A_PRODUCT = 3e-10  # several times what a search with every true distance takes on one core
 
 
 @dataclass
@@ -28,8 +31,9 @@ class _Link:
     """An actor, and what it is known to have."""
 
     actor: Any
-    outline: Outline | None = None
-    held: dict[int, int] = field(default_factory=dict)  # segment id -> its length when it was last sent
+    sketching: tuple[Space, int] | None = None  # the space, and the id of the axes
+    outline: tuple[Extent, ...] = ()
+    mirror: Mirror = field(default_factory=Mirror)
     restricted: bool = False  # whether it has the engine's latest mask and groups
 
 
@@ -38,15 +42,20 @@ class RayEngine:
 
     With no `address` it starts a Ray on this machine, which listens on loopback alone. An engine keeps one
     gallery in its actors, so give each gallery its own. Any thread may call it, and searches take turns.
+
+    An actor that is silent for `timeout` seconds more than its work could take is replaced.
     """
 
-    def __init__(self, address: str | None = None, shards: int | None = None) -> None:
+    def __init__(self, address: str | None = None, shards: int | None = None, timeout: float = 120.0) -> None:
+        if not isinstance(timeout, Real) or not 0 < timeout < math.inf:
+            raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
         if address is not None and not (isinstance(address, str) and address):
             raise InputError(f'address must be like "host:6379", not {address!r}')
         if shards is not None and (not isinstance(shards, Integral) or not 1 <= shards <= 1024):
             raise InputError(f"shards must be a whole number from 1 to 1024, not {shards!r}")
         self._ray = connect(address)
         self.shards = int(shards or len(self._nodes()))
+        self.timeout = float(timeout)
         self._lock = threading.Lock()
         self._links: dict[int, _Link] = {}
         self._limits: list[np.ndarray | None] = [None, None]  # copies of the last mask and groups
@@ -71,13 +80,13 @@ class RayEngine:
                 raise EngineError("the Ray engine is closed")
             self._note_limits(mask, groups)
             answers: dict[int, Hits] = {}
+            products = len(rows) * rows.space.dim * len(queries) / self.shards
             for attempt in range(ATTEMPTS):
                 time.sleep(attempt**2 / 2)  # for Ray's nodes to agree on which of them are alive
                 waiting = [number for number in range(self.shards) if number not in answers]
                 self._replace_lost(waiting)
-                done, errors = self._run(
-                    {n: self._calls(n, rows, (queries, k, max_distance)) for n in waiting}
-                )
+                calls = {n: self._calls(n, rows, (queries, k, max_distance)) for n in waiting}
+                done, errors = self._run(calls, self.timeout + products * _SECONDS_A_PRODUCT)
                 answers.update(done)
                 if not errors:
                     break
@@ -89,7 +98,7 @@ class RayEngine:
     def forget(self, rows: Rows, removed: np.ndarray) -> None:
         """An actor that cannot confirm the erasure is killed, and the next search replaces it."""
         with self._lock:
-            self._run({number: self._erasures(number, rows, removed) for number in self._links})
+            self._run({number: self._erasures(number, rows, removed) for number in self._links}, self.timeout)
 
     def close(self) -> None:
         with self._lock:
@@ -130,10 +139,10 @@ class RayEngine:
                     link.restricted = False
                 self._limits[i] = None if new is None else new.copy()
 
-    def _run(self, calls: dict[int, Iterator[Any]]) -> tuple[dict[int, Any], list[Exception]]:
+    def _run(self, calls: dict[int, Iterator[Any]], timeout: float) -> tuple[dict[int, Any], list[Exception]]:
         """Make each shard's calls, all shards at once. Gives the last result of each that made them all.
 
-        A shard that fails, or is interrupted while it is being changed, is dropped: a link is never in doubt.
+        A shard that fails, hangs, or is interrupted while it is being changed, is dropped: a link is never in doubt.
         """
         results, errors = {}, []
         sent: deque[tuple[int, Any]] = deque()
@@ -149,7 +158,7 @@ class RayEngine:
                 number, call = sent.popleft()
                 try:
                     if number in self._links:
-                        results[number] = self._ray.get(call)
+                        results[number] = self._ray.get(call, timeout=timeout)
                 except self._ray.exceptions.RayError as error:
                     errors.append(error)
                     self._drop(number)
@@ -159,22 +168,32 @@ class RayEngine:
             raise
         return {number: result for number, result in results.items() if number in self._links}, errors
 
-    def _follow(self, link: _Link, rows: Rows) -> Iterator[Any]:
-        if (outline := Outline.of(rows)) != link.outline:
-            link.outline, link.restricted = outline, False
-            link.held = {segment.id: link.held.get(segment.id, 0) for segment in rows.segments}
-            yield link.actor.follow.remote(outline)
+    def _follow(self, link: _Link, rows: Rows, drop: list[int]) -> Iterator[Any]:
+        """Tell a shard the snapshot's axes and segments, if they are new to it."""
+        sketching = (rows.space, rows.axes.id)
+        if sketching != link.sketching:
+            drop = [extent.id for extent in link.outline]  # the mirror knows only of those that have rows
+            link.sketching = sketching
+            link.outline = ()
+            yield link.actor.use_axes.remote(rows.space, rows.axes.to_bytes())
+        if drop or outline(rows) != link.outline:
+            link.outline = outline(rows)
+            link.restricted = False
+            yield link.actor.follow.remote(link.outline, drop)
 
     def _calls(self, number: int, rows: Rows, question: tuple[Any, ...]) -> Iterator[Any]:
         """Send a shard what it lacks, and then the search."""
         link, count = self._links[number], self.shards
-        yield from self._follow(link, rows)
+        changes = link.mirror.changes(rows)
+        yield from self._follow(link, rows, changes.drop)
+        link.mirror.dropped(changes.drop)
         step = max(1, _MESSAGE_BYTES // (rows.space.dim * rows.space.dtype.itemsize + 8))
-        for segment, length in zip(rows.segments, rows.lengths, strict=True):
-            own = range(number, length, count)
-            for at in range(len(range(number, link.held[segment.id], count)), len(own), step):
-                yield link.actor.write.remote(segment.id, at, segment.read(np.array(own[at : at + step])))
-            link.held[segment.id] = max(length, link.held[segment.id])
+        for append in changes.append:
+            own = range(number, append.stop, count)
+            for at in range(len(range(number, append.start, count)), len(own), step):
+                features = append.segment.read(np.array(own[at : at + step]))
+                yield link.actor.write.remote(append.segment.id, at, features)
+            link.mirror.appended(rows, append)
         if not link.restricted:
             spans = [
                 slice(at + number, at + n, count) for at, n in zip(rows.starts, rows.lengths, strict=True)
@@ -186,8 +205,10 @@ class RayEngine:
 
     def _erasures(self, number: int, rows: Rows, removed: np.ndarray) -> Iterator[Any]:
         link = self._links[number]
-        yield from self._follow(link, rows)
-        for segment, _, indices in rows.locate(removed):
-            own = indices[(indices % self.shards == number) & (indices < link.held[segment.id])]
+        drop = link.mirror.changes(rows).drop
+        yield from self._follow(link, rows, drop)
+        link.mirror.dropped(drop)
+        for id, indices in link.mirror.erasures(rows, removed):
+            own = indices[indices % self.shards == number]
             if len(own):
-                yield link.actor.erase.remote(segment.id, own // self.shards)
+                yield link.actor.erase.remote(id, own // self.shards)

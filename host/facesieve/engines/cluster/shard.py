@@ -13,21 +13,22 @@ import numpy as np
 from facesieve.engines import XCLBIN_VARIABLE, card_addresses
 from facesieve.engines.cpu import CpuEngine
 from facesieve.native.threads import cores
-from facesieve.sieve import Engine, Hits, Rows, Segment
+from facesieve.sieve import Axes, Engine, Hits, Rows, Segment
 from facesieve.standard import Features, Space
 
 
-class Outline(NamedTuple):
-    """A snapshot without its rows."""
+class Extent(NamedTuple):
+    """A segment without its rows."""
 
-    space: Space
-    centre: bytes
-    segments: tuple[tuple[int, int, int, int], ...]  # id, capacity, first row and length of each
+    id: int
+    capacity: int
+    first_row: int
+    length: int
 
-    @classmethod
-    def of(cls, rows: Rows) -> "Outline":
-        parts = zip(rows.segments, rows.starts, rows.lengths, strict=True)
-        return cls(rows.space, rows.centre.tobytes(), tuple((x.id, x.capacity, at, n) for x, at, n in parts))
+
+def outline(rows: Rows) -> tuple[Extent, ...]:
+    parts = zip(rows.segments, rows.starts, rows.lengths, strict=True)
+    return tuple(Extent(segment.id, len(segment.values), start, length) for segment, start, length in parts)
 
 
 class Shard:
@@ -44,17 +45,25 @@ class Shard:
 
             self._engine = AutoEngine(partial(CardEngine, xclbin, list(cards)))
 
-    def follow(self, outline: Outline) -> None:
-        """Take on a snapshot, and let go of other segments. Rows that are new here must then be written."""
-        held, lengths = self._segments, []
+    def use_axes(self, space: Space, axes: bytes) -> None:
+        """Set how the segments that are made from now on are sketched."""
+        self._space = space
+        self._axes = Axes.from_bytes(space, axes)
+
+    def follow(self, extents: tuple[Extent, ...], drop: list[int]) -> None:
+        """Let go of some segments, and take on a snapshot. Rows that are new here must then be written."""
+        held = {id: segment for id, segment in self._segments.items() if id not in drop}
         self._segments = {}
-        for id, capacity, _, length in outline.segments:
-            room = math.ceil(capacity / self._count)
-            self._segments[id] = held.get(id) or Segment(outline.space, np.frombuffer(outline.centre), room)
-            lengths.append(len(range(self._number, length, self._count)))
-        self._rows = Rows(outline.space, list(self._segments.values()), lengths)
-        self._firsts = np.array([first + self._number for _, _, first, _ in outline.segments], np.int64)
-        if held.keys() - self._segments.keys():
+        lengths = []
+        for extent in extents:
+            room = math.ceil(extent.capacity / self._count)
+            self._segments[extent.id] = held.get(extent.id) or Segment.in_memory(
+                self._space, self._axes, room
+            )
+            lengths.append(len(range(self._number, extent.length, self._count)))
+        self._rows = Rows(self._space, self._axes, list(self._segments.values()), lengths)
+        self._firsts = np.array([extent.first_row + self._number for extent in extents], np.int64)
+        if drop:
             self._engine.forget(self._rows, np.empty(0, np.int64))
 
     def write(self, id: int, at: int, features: Features) -> None:

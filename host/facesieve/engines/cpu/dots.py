@@ -1,103 +1,123 @@
 """Integer dot products of queries with a strip of 32 rows. Every CPU runs this same source.
 
-Sums are of the bytes as stored, 128 above the codes; the scan takes that off afterwards.
+A batch takes WIDE queries at a time. While a routine multiplies, it fetches a later strip, so that memory
+works too. When several groups of queries take turns on one strip, each fetches its share: its `Pace`.
 """
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from facesieve.engines.cpu.isa import PATH, add_outer, add_products, store_tile, transpose, zero_tile
+from facesieve.engines.cpu.isa import (
+    NIBBLE_STEPS,
+    PATH,
+    add_nibbles,
+    add_outer,
+    add_products,
+    shift_tile,
+    store_tile,
+    transpose,
+    zero_tile,
+)
 from facesieve.native.jit import inline, routine, stay_apart
-from facesieve.native.memory import LINE, Pointer, prefetch, scratch
-from facesieve.native.vector import Vector, load, splat, store, total
-from facesieve.sieve.planes import BLOCK
+from facesieve.native.memory import LINE, Pointer, pointer, prefetch
+from facesieve.native.vector import load, lowest_bit, splat, total
+from facesieve.sieve.layout import STRIP, WORD_CODES, Columns, Shape, band_codes
 
-STRIP = 2 * BLOCK
 WIDE = PATH.queries
+NARROW = 3 if WIDE > 2 else 1  # a batch up to this size goes one query at a time
+FINE_ZERO = 128 - PATH.bias  # what these routines add to every fine code
+_BLOCK = STRIP // 2  # rows in one vector of sums
 _WIDE_VECTORS = 2 * WIDE
+_NIBBLE_CODES = NIBBLE_STEPS * WORD_CODES
+_NIBBLE_LINES = _NIBBLE_CODES * STRIP // 2 // LINE
+
+
+class Pace(NamedTuple):
+    """A part of a later strip to fetch, in 64ths of the strip."""
+
+    start: int
+    share: int
 
 
 @inline
-def _fetch(ahead: Pointer, step: int, pace: int) -> None:
-    prefetch(ahead + 2 * step * pace)
-    prefetch(ahead + (2 * step + 1) * pace)
+def pace_of(first_query: int, group: int, queries: int) -> Pace:
+    """The part to fetch for the `group` of queries that starts with `first_query`."""
+    share = min(LINE, (LINE * group + queries - 1) // queries)
+    return Pace(first_query // group * share, share)
+
+
+def _coarse_dots(vectors: int) -> Any:
+    @routine
+    def coarse_dots(
+        shape: Shape,
+        columns: Columns,
+        bands: int,
+        strip: int,
+        later: int,
+        pace: Pace,
+        queries: Pointer,
+        out: Pointer,
+    ) -> None:
+        """Write 32 sums for each query, over the first `bands`."""
+        stay_apart()
+        stride = shape.edges[shape.stop_count]
+        tile = zero_tile(vectors)
+        for band in range(bands):
+            if band:
+                tile = shift_tile(tile, lowest_bit(shape.weights[band - 1]) - lowest_bit(shape.weights[band]))
+            start = shape.edges[band]
+            stop = shape.edges[band + 1]
+            codes = band_codes(shape, columns, band, strip)
+            lines = (stop - start) * STRIP // 2 // LINE
+            ahead = band_codes(shape, columns, band, later) + lines * pace.start
+            for axis in range(start, stop, _NIBBLE_CODES):
+                for _ in range(_NIBBLE_LINES):
+                    prefetch(ahead)
+                    ahead = ahead + pace.share
+                tile = add_nibbles(tile, codes, queries + axis, stride)
+                codes = codes + _NIBBLE_LINES * LINE
+        store_tile(out, tile)
+
+    return coarse_dots
+
+
+narrow_coarse_dots = _coarse_dots(2)
+wide_coarse_dots = _coarse_dots(_WIDE_VECTORS)
 
 
 @inline
-def _high_step(high: Pointer, steps: int, step: int) -> tuple[Vector, Vector]:
-    return load(high + step * LINE, LINE), load(high + (steps + step) * LINE, LINE)
-
-
-@routine
-def wide_high_dots(
-    high: Pointer, width: int, queries: Pointer, out: Pointer, ahead: Pointer, pace: int
-) -> None:
-    """Write 32 sums over the high plane for each of WIDE queries, whose codes are woven by fours.
-
-    Meanwhile it prefetches `pace / 64` of a strip at `ahead`, so that memory works while the multipliers do.
-    """
-    stay_apart()
-    tile, steps = zero_tile(_WIDE_VECTORS), width >> 3
-    for step in range(steps):
-        _fetch(ahead, step, pace)
-        first, second = _high_step(high, steps, step)
-        tile = add_outer(tile, first & 0xF0, second & 0xF0, queries + step * WIDE)
-        tile = add_outer(tile, first << 4, second << 4, queries + (steps + step) * WIDE)
-    store_tile(out, tile)
-
-
-@routine
-def narrow_high_dots(
-    high: Pointer, width: int, query: Pointer, out: Pointer, ahead: Pointer, pace: int
-) -> None:
-    """`wide_high_dots` for one query. Each half of a byte has its own sums, so that neither waits."""
-    stay_apart()
-    upper, lower, steps = zero_tile(2), zero_tile(2), width >> 3
-    for step in range(steps):
-        _fetch(ahead, step, pace)
-        first, second = _high_step(high, steps, step)
-        upper = add_outer(upper, first & 0xF0, second & 0xF0, query + step)
-        lower = add_outer(lower, first << 4, second << 4, query + (steps + step))
-    store_tile(out, (upper[0] + lower[0], upper[1] + lower[1]))
-
-
-@routine
-def joined_dots(
-    rows: Pointer, width: int, queries: Pointer, out: Pointer, ahead: tuple[Pointer, Pointer], pace: int
-) -> None:
-    """`wide_high_dots` for a joined strip. It prefetches one plane and then the other, since memory is
-    fastest in a single stream."""
-    stay_apart()
-    tile, steps = zero_tile(_WIDE_VECTORS), width >> 3
-    for plane in ahead:
-        for step in range(steps):
-            _fetch(plane, step, pace)
-            first, second = load(rows + step * 2 * LINE, LINE), load(rows + (step * 2 + 1) * LINE, LINE)
-            tile = add_outer(tile, first, second, queries + step * WIDE)
-        rows, queries = rows + steps * 2 * LINE, queries + steps * WIDE
-    store_tile(out, tile)
-
-
-@routine
-def join(high: Pointer, low: Pointer, width: int, out: Pointer) -> None:
-    """Join a strip's two planes into whole bytes: four codes of all 32 rows, then the next four."""
-    half, turned = width >> 1, scratch(np.uint8, 1024)
-    for block in range(2):
-        for start in range(0, half, LINE):
-            transpose(low + (block * BLOCK * half + start), half, turned)
-            source, target = high + (block * half + start) * BLOCK, out + (start * STRIP + block * LINE)
-            for i in range(BLOCK):
-                upper, lower = load(source + i * LINE, LINE), load(turned + i * LINE, LINE)
-                store(target + i * 2 * LINE, upper & 0xF0 | lower >> 4)
-                store(target + (i * 2 * LINE + half * STRIP), upper << 4 | lower & 0x0F)
-
-
-@inline
-def low_dot(low: Pointer, width: int, query: Pointer, ahead: Pointer) -> int:
-    """What one row's low plane adds to its sum with a query. It prefetches the row at `ahead`."""
-    half, first, second = width >> 1, splat(np.int32(0), 16), splat(np.int32(0), 16)
-    for i in range(0, half, LINE):
+def fine_dot(row: Pointer, width: int, query: Pointer, ahead: Pointer) -> int:
+    """One row's sum with one query. It fetches the row at `ahead`."""
+    sums = splat(np.int32(0), 16)
+    for i in range(0, width, LINE):
         prefetch(ahead + i)
-        nibbles = load(low + i, LINE)
-        first = add_products(first, nibbles >> 4, load(query + i, LINE))
-        second = add_products(second, nibbles & 0x0F, load(query + (half + i), LINE))
-    return total(first + second)
+        sums = add_products(sums, load(row + i, LINE) ^ -128, load(query + i, LINE))
+    return total(sums)
+
+
+@routine
+def interleave(rows: Pointer, width: int, out: Pointer) -> None:
+    """A strip's fine codes as `wide_fine_dots` reads them: in two blocks of rows, each four codes at a time."""
+    for block in range(0, STRIP * width, _BLOCK * width):
+        for start in range(0, width, LINE):
+            transpose(rows + (block + start), width, out + (block + start * _BLOCK))
+
+
+@routine
+def wide_fine_dots(
+    interleaved: Pointer, width: int, later: Pointer, pace: Pace, queries: Pointer, out: Pointer
+) -> None:
+    """Write 32 sums for each of WIDE queries."""
+    stay_apart()
+    first = pointer(interleaved, np.uint8)
+    second = first + _BLOCK * width
+    ahead = later + STRIP * width // LINE * pace.start
+    tile = zero_tile(_WIDE_VECTORS)
+    for code in range(0, width, 4):
+        for _ in range(2):
+            prefetch(ahead)
+            ahead = ahead + pace.share
+        place = code * _BLOCK
+        tile = add_outer(tile, load(first + place, LINE), load(second + place, LINE), queries + code, width)
+    store_tile(out, tile)

@@ -1,25 +1,35 @@
 """The CPU engine: it cuts a search into batches, and repeats one that lacked room or guessed wrong."""
 
 import math
+from functools import partial
 from numbers import Integral
 
 import numpy as np
 
-from facesieve.engines.cpu import teams
+from facesieve.engines.cpu import batch
+from facesieve.engines.cpu.batch import Encoded
 from facesieve.engines.cpu.isa import PATH
+from facesieve.engines.cpu.plan import Job, Plan, plan_for
+from facesieve.engines.cpu.workspace import padded_queries, workspace_for
 from facesieve.errors import InputError
+from facesieve.native.interrupts import interruptible
 from facesieve.native.jit import frozen
-from facesieve.native.memory import WORDS
 from facesieve.native.threads import cores, crew
-from facesieve.sieve import Hits, Rows, Stats
-from facesieve.sieve.ledger import RANGE_ROOM, Ledger
+from facesieve.sieve import Hits, Rows, Stats, TopK, hits_wanted
+from facesieve.sieve.bound import QueryTerms
+from facesieve.sieve.encode import coarse_queries
+from facesieve.sieve.layout import MAX_STOPS
+from facesieve.sieve.projection import NO_ROTATION, rotate
 from facesieve.standard import Features
+from facesieve.standard.features import Packed
 
 _NO_MASK = frozen(np.empty(0, np.bool_))
+_NOT_ENCODED = Encoded(NO_ROTATION, np.empty((0, 0), np.int8), np.empty(0, np.uint8))
+_LONG_SEARCH = 1 << 33  # values of rows, times queries: at worst about half a second
 
 
 class CpuEngine:
-    """Searches with up to `threads` threads; by default, one for each core that the process may use."""
+    """Searches with up to `threads` threads; by default, as many as the package may use."""
 
     path = PATH.name  # the vector instructions in use
 
@@ -43,36 +53,66 @@ class CpuEngine:
         count = len(queries)
         if not (count and len(rows)):
             return Hits.empty(count, "cpu")
-        if k is None and max_distance == math.inf and groups is None:  # the number of hits is known after all
-            k = len(rows) if mask is None else max(1, int(np.count_nonzero(mask)))
-        plan = teams.plan(len(rows), rows.space.width, count, k or 0, max_distance < math.inf, self.threads)
-
-        def in_batches(size: int) -> Hits:
-            batches = (queries[start : start + size] for start in range(0, count, size))
-            return Hits.concatenate([self.search(rows, x, k, max_distance, mask, groups) for x in batches])
-
-        if count > plan.teams * plan.queries:
-            return in_batches(plan.teams * plan.queries)
-        ledger, counts = Ledger.new(rows, queries, k, max_distance, groups), np.empty(count, np.int64)
-        allowed, threads = _NO_MASK if mask is None else frozen(mask), crew(plan.teams * plan.threads)
-        memory = np.empty(WORDS + plan.teams * (plan.shared + plan.threads * plan.own), np.int64)
-        guessing, passes, refined = True, 0, 0
-        while True:
-            found, more, held = teams.search(
-                ledger, rows.centre, allowed, plan, guessing, memory, counts, threads
-            )
-            passes, refined = passes + plan.teams, refined + more
-            if held and found >= 0:
-                return ledger.hits(counts, found, Stats("cpu", passes, refined), k, groups)
-            if not held:
-                guessing = False
-            elif groups is None or count == 1:
-                ledger = ledger.with_rooms(counts)
-            else:  # most of these hits will be dropped for a better one of their group: hold few at a time
-                return in_batches(max(1, count * RANGE_ROOM // (2 * max(RANGE_ROOM, int(counts.sum())))))
+        k = hits_wanted(rows, k, max_distance, mask, groups)
+        layout = rows.layout
+        has_threshold = max_distance < math.inf
+        hits = min(k or 0, len(rows))
+        job = Job(
+            len(rows),
+            rows.space.width,
+            layout.fine_width,
+            layout.stops,
+            count,
+            hits,
+            has_threshold,
+            self.threads,
+        )
+        plan = plan_for(job)
+        size = plan.teams * plan.queries
+        if count <= size:
+            return _search_batch(rows, TopK(rows, queries, k, max_distance, groups), mask, plan)
+        batches = (queries[start : start + size] for start in range(0, count, size))
+        return Hits.concatenate([self.search(rows, x, k, max_distance, mask, groups) for x in batches])
 
     def forget(self, rows: Rows, removed: np.ndarray) -> None:
         """This engine keeps no copy of any row."""
 
     def close(self) -> None:
         """This engine holds nothing."""
+
+
+def _search_batch(rows: Rows, top: TopK, mask: np.ndarray | None, plan: Plan) -> Hits:
+    layout = rows.layout
+    threads = plan.teams * plan.threads
+    encoded = _encode(rows, top.batch.queries, threads) if layout.stops else _NOT_ENCODED
+    allowed = _NO_MASK if mask is None else frozen(mask)
+    space = workspace_for(plan, layout.fine_width)
+    memory = batch.new_memory(space)
+    counts = np.empty(len(top.batch.queries.values), np.int64)
+    search = batch.search
+    if len(rows) * rows.space.width * len(counts) > _LONG_SEARCH:
+        search = interruptible(search, partial(batch.cancel, memory))
+
+    guessing = top.batch.k > 0 and not len(top.batch.groups)  # K keys need not be K groups
+    passes = refined = 0
+    while True:
+        found, newly_refined, guesses_held = search(
+            top.batch, layout.shape, encoded, allowed, plan, space, guessing, memory, counts, crew(threads)
+        )
+        passes += plan.teams
+        refined += newly_refined
+        if not guesses_held:
+            guessing = False
+        elif found < 0:
+            top.make_room(counts)
+        else:
+            return top.answer(counts, found, Stats("cpu", passes, refined))
+
+
+def _encode(rows: Rows, queries: Packed, threads: int) -> Encoded:
+    count = len(queries.values)
+    rotation = rotate(rows.space, rows.axes, queries, threads)
+    codes = np.empty((padded_queries(count), rows.layout.stops[-1]), np.int8)
+    terms = np.empty(count * MAX_STOPS * QueryTerms.dtype.itemsize, np.uint8)
+    coarse_queries(rows.layout.shape, queries, rotation, codes, terms)
+    return Encoded(rotation, codes, terms)

@@ -20,17 +20,20 @@ class Path(NamedTuple):
     needs: frozenset[str]  # LLVM's names for CPU features
     lanes: int  # 32-bit lanes in a register
     queries: int  # a batch takes 32 rows by this many queries at once, filling half the registers with sums
-    levels: int = 127  # query codes stay within this
+    byte_rate: int  # roughly how many products of 8-bit codes a core takes in a nanosecond
+    nibble_rate: int  # and of 4-bit codes
+    levels: int = 127  # query codes for 8-bit rows stay within this
     bias: int = 0  # taken from every unsigned byte before it is multiplied
 
 
 PATHS = (
-    Path("avx512-vnni", frozenset({"avx512vnni", "avx512bw"}), 16, 8),
-    Path("avx-vnni", frozenset({"avxvnni"}), 8, 2),
-    Path("avx2", frozenset({"avx2"}), 8, 2, levels=64),  # pmaddubsw saturates beyond 2·255·64
-    Path("arm-dot", frozenset({"dotprod"}), 4, 2, bias=128),  # sdot takes signed bytes only
-    Path("portable", frozenset(), 4, 1),
+    Path("avx512-vnni", frozenset({"avx512vnni", "avx512bw"}), 16, 8, 300, 300),
+    Path("avx-vnni", frozenset({"avxvnni"}), 8, 2, 150, 150),
+    Path("avx2", frozenset({"avx2"}), 8, 2, 45, 75, levels=64),  # pmaddubsw saturates beyond 2·255·64
+    Path("arm-dot", frozenset({"dotprod"}), 4, 2, 70, 70, bias=128),  # sdot takes signed bytes only
+    Path("portable", frozenset(), 4, 1, 12, 12),
 )
+NIBBLE_STEPS = 4  # of eight codes each. AVX2 sums so many in 16 bits: 4·2·2·15·127 is below 2**15.
 
 
 def _features() -> set[str]:
@@ -51,6 +54,17 @@ def _vector(bits: int, lanes: int) -> Any:
     return ir.VectorType(ir.IntType(bits), lanes)
 
 
+def _emit_pairs(builder: Any, unsigned: Any, signed: Any) -> Any:
+    """AVX2's first step: sums of two products, in 16 bits."""
+    return call(builder, "llvm.x86.avx2.pmadd.ub.sw", _vector(16, 16), unsigned, signed)
+
+
+def _emit_widened(builder: Any, sums: Any, pairs: Any) -> Any:
+    """AVX2's second step: add each two of those to a 32-bit sum."""
+    ones = ir.Constant(pairs.type, [1] * 16)
+    return builder.add(sums, call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, pairs, ones))
+
+
 def emit_products(builder: Any, path: Path, sums: Any, unsigned: Any, signed: Any) -> Any:
     """Emit one register's step of `path`."""
     if path.name.endswith("vnni"):
@@ -59,9 +73,7 @@ def emit_products(builder: Any, path: Path, sums: Any, unsigned: Any, signed: An
         flipped = builder.xor(unsigned, ir.Constant(unsigned.type, [-128] * 16))
         return call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, flipped, signed)
     if path.name == "avx2":
-        pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", _vector(16, 16), unsigned, signed)
-        ones = ir.Constant(pairs.type, [1] * 16)
-        return builder.add(sums, call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, pairs, ones))
+        return _emit_widened(builder, sums, _emit_pairs(builder, unsigned, signed))
     # Even bytes, then odd ones, as 16-bit pairs: the shape that compilers know as a multiply-add.
     words, wide = _vector(16, 2 * path.lanes), _vector(32, 2 * path.lanes)
     eight = ir.Constant(words, [8] * words.count)
@@ -110,21 +122,88 @@ def zero_tile(_: Any, count: Any) -> Any:
     return tile(count), lambda context, *_: context.get_constant_null(tile)
 
 
+def _query_word(builder: Any, queries: Any, stride: Any, query: int, word: int, lanes: int) -> Any:
+    """Emit four codes of one query, repeated in every 32-bit lane."""
+    row = builder.gep(queries, [builder.mul(stride, stride.type(query))])
+    codes = builder.load(builder.gep(builder.bitcast(row, I32.as_pointer()), [I32(word)]), align=1)
+    return builder.bitcast(spread(builder, codes, lanes), _vector(8, 4 * lanes))
+
+
 @intrinsic
-def add_outer(_: Any, tile: Any, first: Any, second: Any, queries: Any) -> Any:
-    """One step of a matrix product. `first` and `second` each hold four bytes of 16 rows, and `queries`
-    points at four codes, as one word, of each query. Query q's sums are `tile[2q]` and `tile[2q + 1]`."""
+def add_outer(_: Any, tile: Any, first: Any, second: Any, queries: Any, _stride: Any) -> Any:
+    """One step of a matrix product. `first` and `second` each hold four bytes of 16 rows. `queries` points at
+    four codes of the first query, and the next one's are a stride on. Query q has `tile[2q]` and the next."""
 
     def emit(_context: Any, builder: Any, _: Any, args: Any) -> Any:
         sums = cgutils.unpack_tuple(builder, args[0])
         for query in range(tile.count // 2):
-            word = builder.load(builder.gep(args[3], [I32(query)]))
-            signed = builder.bitcast(spread(builder, word, 16), args[1].type)
+            signed = _query_word(builder, args[3], args[4], query, 0, 16)
             for block in (0, 1):
                 sums[2 * query + block] = _products(builder, sums[2 * query + block], args[1 + block], signed)
         return cgutils.pack_array(builder, sums)
 
-    return tile(tile, first, second, queries), emit
+    return tile(tile, first, second, queries, types.int64), emit
+
+
+@intrinsic
+def add_nibbles(_: Any, tile: Any, codes: Any, queries: Any, _stride: Any) -> Any:
+    """`add_outer` for the next 32 coarse codes of a strip, as the sketch has them."""
+
+    def emit(_context: Any, builder: Any, _: Any, args: Any) -> Any:
+        tile_values, strip, first_query, stride = args
+        register = _vector(8, 4 * PATH.lanes)
+        strip = builder.bitcast(strip, register.as_pointer())
+        vectors = cgutils.unpack_tuple(builder, tile_values)
+        across = 32 // PATH.lanes  # registers that hold one word of each row
+        flat = [part for vector in vectors for part in _split(builder, vector, PATH.lanes)]
+        sums = [flat[at : at + across] for at in range(0, len(flat), across)]  # by query, then by register
+        pairs = [[ir.Constant(_vector(16, 16), None)] * across for _ in sums]
+
+        for step, half in product(range(NIBBLE_STEPS), (0, 1)):
+            words = [
+                _query_word(builder, first_query, stride, q, 2 * step + half, PATH.lanes)
+                for q in range(len(sums))
+            ]
+            for place in range(across):
+                packed = builder.load(builder.gep(strip, [I32(step * across + place)]), align=1)
+                nibbles = _emit_nibbles(builder, packed, upper=half == 0)
+                for query, word in enumerate(words):
+                    if PATH.name == "avx2":
+                        pairs[query][place] = builder.add(
+                            pairs[query][place], _emit_pairs(builder, nibbles, word)
+                        )
+                    else:
+                        sums[query][place] = emit_products(builder, PATH, sums[query][place], nibbles, word)
+        if PATH.name == "avx2":
+            for query, place in product(range(len(sums)), range(across)):
+                sums[query][place] = _emit_widened(builder, sums[query][place], pairs[query][place])
+
+        halves = [half for own in sums for half in (own[: across // 2], own[across // 2 :])]
+        return cgutils.pack_array(builder, [_join(builder, half) for half in halves])
+
+    return tile(tile, codes, queries, types.int64), emit
+
+
+def _emit_nibbles(builder: Any, packed: Any, upper: bool) -> Any:
+    """Emit one half of each byte, plus the bias that the path takes off again."""
+
+    def each(number: int) -> Any:
+        return ir.Constant(packed.type, [number] * packed.type.count)
+
+    nibbles = builder.lshr(packed, each(4)) if upper else builder.and_(packed, each(15))
+    return builder.xor(nibbles, each(-PATH.bias))
+
+
+@intrinsic
+def shift_tile(_: Any, tile: Any, _bits: Any) -> Any:
+    """Every sum, shifted to the left."""
+
+    def emit(_context: Any, builder: Any, _: Any, args: Any) -> Any:
+        bits = spread(builder, args[1], 16)
+        vectors = cgutils.unpack_tuple(builder, args[0])
+        return cgutils.pack_array(builder, [builder.shl(sums, bits) for sums in vectors])
+
+    return tile(tile, types.int32), emit
 
 
 @intrinsic
@@ -140,7 +219,8 @@ def store_tile(_: Any, where: Any, tile: Any) -> Any:
 
 @intrinsic
 def transpose(_: Any, source: Any, stride: Any, target: Any) -> Any:
-    """Read 16 words from each of 16 rows, `stride` bytes apart, and write them column by column."""
+    """Read 16 words from each of 16 rows, `stride` bytes apart, and write them column by column, with 128
+    added to every byte."""
 
     def emit(_context: Any, builder: Any, _: Any, args: Any) -> None:
         size = PATH.lanes
@@ -162,6 +242,7 @@ def transpose(_: Any, source: Any, stride: Any, target: Any) -> Any:
                     square[row] = shuffle(builder, a, b, picks)
                     square[row + bit] = shuffle(builder, a, b, [pick + bit for pick in picks])
             for column, words in enumerate(square):
-                builder.store(words, at(args[2], I32(64 * (left + column) + 4 * top)), 1)
+                unsigned = builder.xor(words, ir.Constant(words.type, [0x80808080 - 2**32] * size))
+                builder.store(unsigned, at(args[2], I32(64 * (left + column) + 4 * top)), 1)
 
     return types.void(source, types.int64, target), emit

@@ -5,110 +5,103 @@ is also raised by a guess, from the K-th best key so far, and refining waits unt
 trusted: unless the true floor ends up above it, the search is done again without guesses.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
+from facesieve.engines.cpu.workspace import Worker
 from facesieve.native.jit import inline, routine
 from facesieve.native.memory import Pointer, scratch
 from facesieve.native.vector import count_bits, lowest_bit
-from facesieve.sieve.ledger import K, floor_of, tally_after
+from facesieve.sieve.bound import QueryTerms, overshoot
+from facesieve.sieve.candidates import floor_of
 from facesieve.sieve.order import cut
-from facesieve.sieve.refine import holder, reaching, settle
-from facesieve.sieve.terms import BIAS, ERROR, RADIUS, overshoot
-from facesieve.standard.distance import Rule
+from facesieve.sieve.refine import reaching, settle
+from facesieve.sieve.rows import holder
 
-# A thread's counters. MOST is the most survivors that any query has had since they were last thinned.
-SURVIVED, RESOLVED, PENDED, SETTLED, REFINED, MOST = range(6)
 _SAMPLE = 16  # rows whose terms size a guess
-
-
-class Work(NamedTuple):
-    """One thread's view of a scan. Keys and bars are float32, and lack the query's bias."""
-
-    rule: Rule
-    queries: int
-    tallies: Pointer
-    codes: Pointer  # int8 (queries, width)
-    woven: Pointer  # the codes again, in the order in which `dots` reads them
-    terms: Pointer  # float64 (queries, 6)
-    short_terms: Pointer  # float32 (queries, 4): the first four again
-    guessing: bool
-    full: int  # survivors that a query may have before they are thinned
-    room: int  # and those that may come before the next chance to
-    keys: Pointer  # with rows, (queries, room): survivors that are yet to be refined
-    rows: Pointer
-    pending: Pointer  # how many those are, for each query
-    bars: Pointer
-    waiting: Pointer  # a ring of (index, query, sum) that passed the coarse test
-    counters: Pointer
-    joined: Pointer  # room for a strip's whole codes
+_WORTHWHILE = 0.75  # a guess must leave no more than this share of the survivors
 
 
 @inline
-def tally(work: Work, query: int) -> Pointer:
-    return tally_after(work.rule, work.tallies, query)
+def bar_for(worker: Worker, query: int, terms: QueryTerms) -> np.float32:
+    """The bar for keys that lack their bias. Rounding it to float32 cannot lift it over a float32 key."""
+    return np.float32(worker.survivors[query].bar - terms.bias)
 
 
 @inline
-def true_bar(work: Work, query: int) -> np.float32:
-    """The floor as a bar. Rounding it to float32 cannot lift it over a float32 key."""
-    return np.float32(floor_of(tally(work, query)) - work.terms[6 * query + BIAS])
-
-
-@inline
-def raise_bar(work: Work, query: int, bar: np.float32) -> None:
-    work.bars[query] = bar if bar > work.bars[query] else work.bars[query]
-
-
-@inline
-def pend(work: Work, query: int, first_row: int, chosen: int, their_keys: Pointer) -> None:
+def survive(worker: Worker, query: int, first_row: int, chosen: int, keys: Pointer) -> None:
     """Make survivors of the rows of a strip that have a bit in `chosen`."""
-    keys, rows, count = work.keys + query * work.room, work.rows + query * work.room, work.pending[query]
-    work.counters[PENDED] += count_bits(chosen)
+    survivors = worker.survivors[query]
+    count = survivors.count
+    worker.survived += count_bits(chosen)
     while chosen:
         lane = lowest_bit(chosen)
         chosen &= chosen - 1
-        keys[count], rows[count] = their_keys[lane], first_row + lane
+        survivors.keys[count] = keys[lane]
+        survivors.rows[count] = first_row + lane
         count += 1
-    work.pending[query], work.counters[MOST] = count, max(work.counters[MOST], count)
+    survivors.count = count
+    worker.most = max(worker.most, count)
 
 
 @routine
-def likely_bar(work: Work, query: int, wanted: int, caution: float) -> np.float32:
-    """A bar that `wanted` survivors should truly reach: all but surely, with a `caution` of 1."""
-    keys, rows, count = work.keys + query * work.room, work.rows + query * work.room, work.pending[query]
-    least, sample = cut(keys, count, wanted), scratch(np.int64, _SAMPLE)
-    at, sampled, gap = 0, 0, 0.0
-    while at < count and sampled < _SAMPLE:
-        sample[sampled] = rows[at]
-        sampled += keys[at] >= least
-        at += 1
+def likely_key(worker: Worker, query: int, wanted: int, caution: float) -> float:
+    """A key, less the bias, that `wanted` survivors should truly reach: all but surely, with a caution of 1."""
+    survivors = worker.survivors[query]
+    best = worker.best[query]
+    least = cut(survivors.keys, survivors.count, wanted)
+    sample = scratch(np.int64, _SAMPLE)
+    sampled = 0
+    for i in range(survivors.count):
+        sample[sampled] = survivors.rows[i]
+        sampled += survivors.keys[i] >= least
+        if sampled == _SAMPLE:
+            break
+    gap = 0.0
     for i in range(sampled):
-        columns = holder(tally(work, query), sample[i])
-        terms = columns.terms + (sample[i] - columns.start)
-        radius, error = terms[RADIUS * columns.capacity], terms[ERROR * columns.capacity]
-        gap = max(gap, overshoot(radius, error, work.terms + 6 * query))
-    return np.float32(least - caution * gap)
+        segment = holder(best.segments, best.segment_count, sample[i])
+        index = sample[i] - segment.start
+        row = segment.sketch.fine_terms[index]
+        gap = max(gap, overshoot(row.error, segment.sketch.radius[index], row.tail, worker.fine_terms[query]))
+    return least - caution * gap
 
 
 @routine
-def thin(work: Work, most: int, guessing: bool, wanted: int) -> None:
-    """Raise the bar of each query that has more than `most` survivors: by a guess, if that is allowed and
-    drops enough of them, or else by settling them, the `wanted` best first."""
-    work.counters[MOST] = 0
-    for query in range(work.queries):
-        keys, rows, count = work.keys + query * work.room, work.rows + query * work.room, work.pending[query]
-        left = count
-        if count > most and guessing:
-            raise_bar(work, query, likely_bar(work, query, tally(work, query)[K], 1.0))
-            left = reaching(keys, rows, count, np.float64(work.bars[query]))
-        if count > most and (not guessing or 4 * left > 3 * min(count, work.full)):
-            bias, first = work.terms[6 * query + BIAS], wanted if wanted else left
-            work.counters[REFINED] += settle(
-                work.rule, tally(work, query), keys, bias, rows, left, first, np.inf
-            )[0]
-            left = 0
-        raise_bar(work, query, true_bar(work, query))
-        work.counters[SETTLED] += count - left
-        work.pending[query] = left
+def thin(worker: Worker, most: int, guessing: bool, wanted: int) -> None:
+    """Bring every bar up to date, and thin the survivors of each query that has more than `most`.
+
+    A guess does that, if it is allowed and drops enough of them. Otherwise they are refined, the `wanted`
+    best first, or for 0 all at once.
+    """
+    worker.most = 0
+    thinned = worker.thinned
+    refined = worker.refined
+    for query in range(worker.queries):
+        survivors = worker.survivors[query]
+        best = worker.best[query]
+        bias = worker.fine_terms[query].bias
+        before = survivors.count
+        crowded = before > most
+        if crowded and guessing:
+            guess = likely_key(worker, query, best.k, 1.0) + bias
+            if guess > survivors.bar:
+                survivors.bar = guess
+            survivors.count = reaching(survivors.keys, survivors.rows, before, survivors.bar - bias)
+            crowded = survivors.count > _WORTHWHILE * min(before, worker.full)
+        if crowded:
+            count = survivors.count
+            first_wave = wanted if wanted else count
+            worker.refined += settle(best, survivors.keys, bias, survivors.rows, count, first_wave, np.inf)[0]
+            survivors.count = 0
+        survivors.bar = max(survivors.bar, floor_of(best))
+        worker.thinned += before - survivors.count
+    if worker.thinned > thinned:
+        worker.refined_share = (worker.refined - refined) / (worker.thinned - thinned)
+
+
+@inline
+def guesses_held(worker: Worker) -> bool:
+    """Whether no bar has been above the true floor, once all of this thread's survivors are refined."""
+    held = True
+    for query in range(worker.queries):
+        held &= worker.survivors[query].bar <= floor_of(worker.best[query])
+    return held

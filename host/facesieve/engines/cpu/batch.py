@@ -1,0 +1,144 @@
+"""A batch's whole search as one kernel.
+
+Each team of threads takes its queries through three steps: their terms, the scan, and sorting their hits.
+A team's threads claim the pieces of each step as they come, so none waits for a thread that has not started.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from facesieve.engines.cpu.dots import FINE_ZERO, WIDE
+from facesieve.engines.cpu.isa import PATH
+from facesieve.engines.cpu.plan import Plan
+from facesieve.engines.cpu.scan import scan
+from facesieve.engines.cpu.survivors import guesses_held
+from facesieve.engines.cpu.workspace import Team, Worker, Workspace, new_worker, team_at
+from facesieve.native.jit import inline, kernel
+from facesieve.native.memory import LINE, aligned, fetch_add, pointer
+from facesieve.native.records import Record, field
+from facesieve.native.threads import Crew, claim, disband, enlist, this_call, wait_for
+from facesieve.sieve.bound import QueryTerms
+from facesieve.sieve.encode import fine_query
+from facesieve.sieve.layout import MAX_STOPS, Shape
+from facesieve.sieve.projection import Rotation
+from facesieve.sieve.rows import Stored
+from facesieve.sieve.topk import Batch, begin, candidates_of, close_gaps, finish
+
+_LEVELS = PATH.levels
+
+
+class Encoded(NamedTuple):
+    """What only a gallery with axes or coarse codes needs of its queries."""
+
+    rotation: Rotation
+    codes: np.ndarray  # int8 (padded queries, the last stop)
+    terms: np.ndarray  # bytes: MAX_STOPS `QueryTerms` for each query
+
+
+class Outcome(Record):
+    """What a search tells its caller, and the caller tells it."""
+
+    cancelled: int
+    wrong_guesses: int
+
+
+@inline
+def _begin_queries(batch: Batch, encoded: Encoded, team: Team, worker: Worker, first: int) -> None:
+    width = worker.shape.fine_width
+    start = fetch_add(field(team, "next_to_begin"), WIDE)
+    while start < worker.queries:
+        for query in range(start, min(start + WIDE, worker.queries)):
+            begin(batch, first + query)
+            fine_query(
+                worker.shape,
+                batch.queries,
+                encoded.rotation,
+                first + query,
+                np.int64(_LEVELS),
+                np.int64(FINE_ZERO),
+                worker.fine_codes + query * width,
+                worker.fine_terms[query],
+            )
+        fetch_add(field(team, "begun"), WIDE)
+        start = fetch_add(field(team, "next_to_begin"), WIDE)
+    wait_for(field(team, "begun"), worker.queries)
+
+
+@inline
+def _finish_queries(batch: Batch, team: Team, first: int, count: int) -> None:
+    query = fetch_add(field(team, "next_to_finish"), 1)
+    while query < count:
+        finish(batch, first + query)
+        query = fetch_add(field(team, "next_to_finish"), 1)
+
+
+@kernel
+def search(
+    batch: Batch,
+    shape: np.ndarray,
+    encoded: Encoded,
+    mask: np.ndarray,
+    plan: Plan,
+    space: Workspace,
+    guessing: bool,
+    memory: np.ndarray,
+    counts: np.ndarray,
+    crew: Crew,
+) -> tuple[int, int, bool]:
+    """Returns the hits found, as `close_gaps` does, the rows refined, and whether every guess held.
+
+    `memory` comes from `new_memory`.
+    """
+    outcome = Outcome(memory)
+    blocks = pointer(aligned(memory), np.uint8) + LINE
+    last = Stored(batch.segments)[batch.segments.shape[0] - 1]
+    length = last.start + last.length
+    is_caller = not crew[2]
+    if is_caller:
+        outcome.wrong_guesses = 0
+        for number in range(plan.teams):
+            team = team_at(space, blocks, number)
+            team.next_to_begin = team.begun = team.next_chunk = team.scanned = team.next_to_finish = 0
+
+    refined = 0
+    job = enlist(crew, this_call())
+    seat = claim(job)
+    while seat < plan.teams * plan.threads:
+        rank, number = divmod(seat, plan.teams)
+        team = team_at(space, blocks, number)
+        first = number * plan.queries
+        worker = new_worker(space, team, rank, min(plan.queries, counts.size - first))
+        worker.shape = Shape(shape)
+        worker.best = candidates_of(batch, first)
+        worker.coarse_codes = pointer(encoded.codes, np.int8) + first * encoded.codes.shape[1]
+        worker.coarse_terms = QueryTerms(encoded.terms)[first * MAX_STOPS]
+        worker.full = plan.survivors
+        worker.guessing = guessing
+
+        _begin_queries(batch, encoded, team, worker, first)
+        seen = scan(worker, team, plan, mask, length, field(outcome, "cancelled"))
+        refined += worker.refined
+        if not guesses_held(worker):
+            fetch_add(field(outcome, "wrong_guesses"), 1)
+        fetch_add(field(team, "scanned"), seen)
+        if rank < worker.queries:
+            wait_for(field(team, "scanned"), length)
+            _finish_queries(batch, team, first, worker.queries)
+        seat = claim(job)
+
+    refined = disband(crew, job, refined)
+    found = close_gaps(batch, counts) if is_caller else 0
+    return found, refined, not outcome.wrong_guesses
+
+
+def new_memory(space: Workspace) -> np.ndarray:
+    """Memory for `search`: its `Outcome`, then the workspace from the next whole cache line."""
+    memory = np.empty(space.size + 2 * LINE, np.uint8)
+    memory[:LINE] = 0
+    return memory
+
+
+def cancel(memory: np.ndarray) -> None:
+    """Have a running `search` skip the rest of its rows."""
+    np.frombuffer(memory, Outcome.dtype, 1)["cancelled"] = 1

@@ -1,0 +1,35 @@
+"""Ctrl-C during a long kernel. Python hears a signal only between its own steps, on the main thread."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+
+def interruptible(kernel: Callable[..., Any], cancel: Callable[[], None]) -> Callable[..., Any]:
+    """`kernel`, run on a thread of its own while the main thread waits. An interrupt calls `cancel`.
+
+    That thread holds the kernel's arguments, so they outlive it.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return kernel
+
+    def run(outcome: Future[Any], args: tuple[Any, ...]) -> None:
+        try:
+            outcome.set_result(kernel(*args))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    def wait(*args: Any) -> Any:
+        outcome: Future[Any] = Future()
+        try:
+            try:
+                threading.Thread(target=run, args=(outcome, args), name="facesieve-search").start()
+            except RuntimeError:  # Python has begun to exit, or the system is out of threads
+                return kernel(*args)
+            return outcome.result()
+        except BaseException:
+            cancel()
+            raise
+
+    return wait
