@@ -1,29 +1,32 @@
-"""How kernels are compiled and cached."""
+"""How kernels and their parts are declared.
 
-import hashlib
-import inspect
+A *kernel* is called from Python, runs free of the GIL, and is kept on disk once compiled. A *routine* or an
+*inline* is a part of kernels, which Python cannot call.
+"""
+
+import os
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numba import njit, types
-from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
-_PACKAGE = Path(__file__).parents[1]
-_FOUNDATIONS = ("native", "standard", "sieve")
+from facesieve.native.cache import keep_on_disk
+from facesieve.native.compiler import PartCompiler
 
 # Kernels allocate nothing, so they need no reference counts (_nrt). They never reorder arithmetic.
 _OPTIONS = {"nogil": True, "fastmath": False, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_PART_OPTIONS = {"no_cpython_wrapper": True, "pipeline_class": PartCompiler, **_OPTIONS}
 
-# Parts of kernels, which Python cannot call: `inline` melts into its caller, `routine` need not.
-routine: Any = njit(no_cpython_wrapper=True, forceinline=False, **_OPTIONS)
-inline: Any = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
-# For a large part with one caller: Numba pastes it in, and so does not first compile it on its own.
-once: Any = njit(inline="always", **_OPTIONS)
+routine: Any = njit(forceinline=False, **_PART_OPTIONS)
+inline: Any = njit(forceinline=True, **_PART_OPTIONS)  # it always melts into its caller
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile `function` on its first call, or load what an earlier process compiled."""
+    return keep_on_disk(njit(**_OPTIONS), function)
 
 
 @intrinsic
@@ -39,35 +42,10 @@ def frozen(array: np.ndarray) -> np.ndarray:
     return view
 
 
-@cache
-def _digest(folder: Path) -> str:
-    folders = {folder, *(_PACKAGE / name for name in _FOUNDATIONS)}
-    sources = sorted(path for each in folders for path in each.glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
-
-
-class _Loader:
-    """A target context that does not refresh. That imports all that compiling needs, and SciPy too, which
-    takes a third of a second and is of no use to a cached kernel."""
-
-    def __init__(self, context: Any) -> None:
-        self._context = context
-
-    def __getattr__(self, name: str) -> Any:
-        return (lambda: None) if name == "refresh" else getattr(self._context, name)
-
-
-class _Cache(FunctionCache):
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        return super().load_overload(sig, _Loader(target_context))
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile `function` on its first call, free of the GIL, and keep the machine code on disk."""
-    # Numba notices edits to a kernel's own file only. It names the cache after the function, so a digest
-    # in that name keeps it from running stale code when something that the kernel calls has changed.
-    function.__qualname__ += "_" + _digest(Path(inspect.getfile(function)).parent)
-    compiled = njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):  # neither the package's folder nor the user's cache folder is writable
-        compiled._cache = _Cache(function)
-    return compiled
+# A fork waits for another thread's compiling to end, or the child would wait for that thread for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )

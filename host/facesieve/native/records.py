@@ -45,7 +45,7 @@ _ADDRESS = np.dtype(np.int64)
 
 
 class Record:
-    """Fields are numbers, pointers to numbers, pointers to other records, or named tuples of numbers.
+    """Fields are numbers, pointers to numbers, pointers to other records, or tuples of numbers.
 
     `class Shared(Record, align=LINE)` pads each record, so that two threads' records share no cache line.
     """
@@ -86,6 +86,9 @@ def _kinds(hint: Any) -> tuple[np.dtype, Any]:
     """A field's type for numpy, and for Numba."""
     if get_origin(hint) is Annotated:
         return _ADDRESS, types.CPointer(from_dtype(np.dtype(get_args(hint)[1])))
+    if get_origin(hint) is tuple:
+        stored, kind = _kinds(get_args(hint)[0])
+        return np.dtype((stored, len(get_args(hint)))), types.UniTuple(kind, len(get_args(hint)))
     if issubclass(hint, Record):
         return _ADDRESS, hint.numba_type
     if issubclass(hint, tuple):

@@ -21,6 +21,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from facesieve.native.cores import cores
 from facesieve.native.jit import inline, kernel, routine
 from facesieve.native.memory import (
     I64,
@@ -48,19 +49,13 @@ LINGER = 400  # times that an idle helper yields its core before it sleeps: abou
 
 
 @cache
-def cores() -> int:
-    """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
 def crew(threads: int) -> Crew:
     """What lets a kernel run on up to `threads` threads."""
-    return (0, 0, 0) if threads < 2 else (_roster(), threads - 1, 0)
+    return (0, 0, 0) if min(threads, cores()) < 2 else (_roster(), threads - 1, 0)
 
 
 def _roster() -> int:
-    helpers = max(1, cores() - 1)
+    helpers = cores() - 1
     memory = np.zeros(WORDS * (2 + POSTS + helpers), np.int64)
     address = _serve(memory, helpers, -1)  # a daemon thread must not be caught compiling by a fork or an exit
     address, first = _started.setdefault("roster", (address, memory))  # one step, however many threads race

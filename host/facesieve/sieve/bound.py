@@ -15,13 +15,13 @@ Then a·p = a·(step·q) + a·f, and Cauchy–Schwarz bounds the two products wi
                    bias ≥ −‖w‖²/2
 
 This is the standard's S·dot + C, with S = scale·step. It holds for codes of any width, along any number of
-axes. An int8 row can serve as its own codes. Those stand for the point and not for y, so the query's bias
+axes, and where each band's codes have a weight. An int8 row can serve as its own codes. Those stand for the point and not for y, so the query's bias
 then takes off step·(m·q), for the centre m. Only such rows have an offset.
 
 Rounding. Each summand but the bias is at most `reach·length`, `error·length`, `radius·miss`, `tail·tail′`
 or `radius²/2` in size, where `reach` bounds ‖scale·c‖ + ‖offset‖ for any codes. The terms give each away by
 SLACK of that size: error, miss and tail are raised, and radius is lowered. That covers 32 float32 roundings,
-where storing the terms and evaluating the key takes at most 14, and leaves room for float64's part in the
+where storing the terms and evaluating the key takes at most 20, and leaves room for float64's part in the
 terms and in the true distance: under 2⁻⁴⁰ of the same sizes, or of 1 for normalised points. Terms stay
 between TINY and HUGE, so float32 cannot overflow, and what underflows is less than the bias gives away.
 """

@@ -109,14 +109,14 @@ def write_fine(
 
 @inline
 def _coarse_scale(shape: Shape, coordinates: Pointer) -> float:
-    """The step of a row's codes in the last band."""
+    """The step of a row's codes in a band of weight 1."""
     weighted_steps = 0.0
     weighted_spreads = 0.0
     largest = 0.0
     for band in range(shape.stop_count):
         start = shape.edges[band]
         width = shape.edges[band + 1] - start
-        weight = shape.weights[band]
+        weight = np.float64(shape.weights[band])
         weighted_spreads += dot(coordinates + start, coordinates + start, width)
         weighted_steps += width * weight * weight
         largest = max(largest, peak(coordinates + start, width) / weight)
@@ -151,7 +151,7 @@ def _write_coarse(
     radius, tail, _ = _coordinates(shape, features, rotation, row, shape.rank, missed)
     _tails(shape, missed, tail, tails)
     scale = _coarse_scale(shape, missed)
-    reach = _COARSE_REACH * scale * shape.weights[0] * math.sqrt(shape.edges[shape.stop_count])
+    reach = _COARSE_REACH * scale * math.sqrt(shape.edges[shape.stop_count])
     fits = row_fits(radius, reach)
 
     columns.coarse_scale[index] = short_above(scale) if fits else 0
@@ -202,7 +202,7 @@ def fine_query(
     codes: Pointer,
     terms: QueryTerms,
 ) -> None:
-    """A query's fine codes, within ±`levels`, and its terms for a scan that adds `zero` to the rows' codes."""
+    """A query's fine codes, within ±`levels`, and its terms for a scan that adds `zero` to rows' codes."""
     width = shape.fine_width
     missed = scratch(np.float64, MAX_DIM)
     radius, tail, _ = _coordinates(shape, queries, rotation, query, shape.fine_rotated, missed)
@@ -219,10 +219,7 @@ def fine_query(
 def coarse_queries(
     shape_bytes: np.ndarray, queries: Packed, rotation: Rotation, codes: np.ndarray, terms: np.ndarray
 ) -> None:
-    """Each query's coarse codes, and its terms at each of MAX_STOPS stops.
-
-    At a stop, a scan's sum counts the codes of that stop's own band once, and the earlier ones more often.
-    """
+    """Each query's coarse codes, and its terms at each of MAX_STOPS stops."""
     shape = Shape(shape_bytes)
     width = shape.edges[shape.stop_count]
     missed = scratch(np.float64, MAX_DIM)
@@ -232,12 +229,13 @@ def coarse_queries(
         radius, tail, _ = _coordinates(shape, queries, rotation, query, shape.rank, missed)
         _tails(shape, missed, tail, tails)
         step = quantise(missed, width, np.int64(FINE_LEVELS), own_codes)
-        weighted_sum = 0
+        weighted_sum = 0.0
         for band in range(shape.stop_count):
             own_terms = QueryTerms(terms)[query * MAX_STOPS + band]
             stop = shape.edges[band + 1]
             bound_query(shape.rule, own_codes, missed, stop, step, radius, tails[band], own_terms)
+            band_sum = 0
             for i in range(shape.edges[band], stop):
-                weighted_sum += shape.weights[band] * own_codes[i]
+                band_sum += own_codes[i]
+            weighted_sum += np.float64(shape.weights[band]) * band_sum
             own_terms.shift = np.float32(-_COARSE_ZERO * own_terms.step * weighted_sum)
-            own_terms.step = np.float32(own_terms.step * shape.weights[band])

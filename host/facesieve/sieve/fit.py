@@ -4,7 +4,7 @@ Axes outlive the rows that they came from. Someone who holds the axes and every 
 for an erased face if the fit were exact. Four things prevent that:
 
 - The fit sees a secret random sample of at most a quarter of the rows.
-- The sample keeps one row of each set of near neighbours, so a person counts once, however many rows they have.
+- The sample keeps one row of each set of near neighbours, so a person with many rows counts once.
 - Each row's weight is bounded, and noise that is never stored is added to the mean and the covariance.
 - The axes of each band are mixed at random, so only the space that they span is kept.
 
@@ -31,8 +31,9 @@ _BLOCK = 512  # rows compared at a time
 _COVARIANCE_NOISE = 0.05  # on each entry of the sum of the unit rows' outer products
 
 # A stop is where the axes leave out this share of a row's squared norm. A threshold is met by the first.
-_TAIL_SHARES = (0.25, 0.08, 0.02)
-_WORTH_ROTATING = 0.625  # the first stop must be within this share of the dimension
+_TAIL_SHARES = (0.16, 0.05, 0.008)
+_HARMLESS_TAIL_SHARE = 0.02
+_WORTH_ROTATING = 0.7  # the first stop must be within this share of the dimension
 
 
 def fit_axes(
@@ -125,11 +126,10 @@ def _choose_stops(coordinates: np.ndarray) -> tuple[tuple[int, ...], tuple[float
     dim = coordinates.shape[1]
     left_out = 1 - np.cumsum(np.mean(coordinates**2, axis=0))
     widths = range(AXIS_STEP, dim + 1, AXIS_STEP)
-    found = {next((width for width in widths if left_out[width - 1] <= share), 0) for share in _TAIL_SHARES}
-    stops = tuple(sorted(stop or widths[-1] for stop in found))
+    enough = ([width for width in widths if left_out[width - 1] <= share] for share in _TAIL_SHARES)
+    stops = tuple(sorted({min(found, default=widths[-1]) for found in enough}))
     if stops[0] > _WORTH_ROTATING * dim:
         return (), ()
-    stops = tuple(dict.fromkeys(stops))
     return stops, tuple(max(0.0, float(left_out[stop - 1])) for stop in stops)
 
 
@@ -146,5 +146,5 @@ def _misfit_tail(held_out: np.ndarray, basis: np.ndarray) -> float:
     """A tail that very few rows like these have."""
     squares = _norms(held_out) ** 2
     tail_squares = np.maximum(0, squares - _norms(held_out @ basis.T) ** 2)
-    harmless = _TAIL_SHARES[-1] * np.median(squares)
+    harmless = _HARMLESS_TAIL_SHARE * np.median(squares)
     return float(np.sqrt(2 * np.quantile(tail_squares, 0.99) + harmless))

@@ -26,7 +26,7 @@ from facesieve.standard.distance import Rule
 STRIP = 32  # rows that a scan takes at a time
 WORD_CODES = 8  # coarse codes in four bytes
 MAX_STOPS = 3
-_MAX_WEIGHT = 8
+_LEAST_WEIGHT = 1 / 16
 _FEW_AXES = 2 / 3  # of the dimension: both layers together then take no more than a byte for each value
 
 
@@ -41,7 +41,7 @@ class Shape(Record):
     own_codes: int  # whether the fine codes are the rows themselves
     stop_count: int  # 0 if there are no coarse codes
     edges: Int64s  # band i has the axes from edges[i] to edges[i + 1]
-    weights: Int64s  # a band's codes count this many times: a power of two, and 1 for the last band
+    weights: Float32s  # a band's step is its row's scale times this, which is at most 1
 
 
 class FineTerms(Record):
@@ -118,14 +118,12 @@ def _round_up(number: int, step: int) -> int:
 
 
 def _weights(bands: list[int], tails: tuple[float, ...]) -> np.ndarray:
-    """Each band's spread over the last one's, as a power of two that never rises from band to band."""
-    if len(bands) < 2:
-        return np.ones(1, np.int64)
+    """Each band's spread, as a share of the largest."""
+    if not tails:
+        return np.ones(1, np.float32)
     energies = np.maximum(-np.diff([1.0, *tails]), 1e-9)
     spreads = np.sqrt(energies / bands)
-    halvings = np.maximum.accumulate(np.rint(np.log2(spreads[0] / spreads)))
-    halvings = np.minimum(halvings, math.log2(_MAX_WEIGHT))
-    return (2 ** (halvings[-1] - halvings)).astype(np.int64)
+    return np.maximum(spreads / spreads.max(), _LEAST_WEIGHT).astype(np.float32)
 
 
 @inline

@@ -4,8 +4,6 @@ Each team of threads takes its queries through three steps: their terms, the sca
 A team's threads claim the pieces of each step as they come, so none waits for a thread that has not started.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from facesieve.engines.cpu.dots import FINE_ZERO, WIDE
@@ -28,12 +26,9 @@ from facesieve.sieve.topk import Batch, begin, candidates_of, close_gaps, finish
 _LEVELS = PATH.levels
 
 
-class Encoded(NamedTuple):
-    """What only a gallery with axes or coarse codes needs of its queries."""
-
-    rotation: Rotation
-    codes: np.ndarray  # int8 (padded queries, the last stop)
-    terms: np.ndarray  # bytes: MAX_STOPS `QueryTerms` for each query
+class Settings(Record):
+    plan: Plan
+    space: Workspace
 
 
 class Outcome(Record):
@@ -44,7 +39,7 @@ class Outcome(Record):
 
 
 @inline
-def _begin_queries(batch: Batch, encoded: Encoded, team: Team, worker: Worker, first: int) -> None:
+def _begin_queries(batch: Batch, rotation: Rotation, team: Team, worker: Worker, first: int) -> None:
     width = worker.shape.fine_width
     start = fetch_add(field(team, "next_to_begin"), WIDE)
     while start < worker.queries:
@@ -53,7 +48,7 @@ def _begin_queries(batch: Batch, encoded: Encoded, team: Team, worker: Worker, f
             fine_query(
                 worker.shape,
                 batch.queries,
-                encoded.rotation,
+                rotation,
                 first + query,
                 np.int64(_LEVELS),
                 np.int64(FINE_ZERO),
@@ -77,10 +72,11 @@ def _finish_queries(batch: Batch, team: Team, first: int, count: int) -> None:
 def search(
     batch: Batch,
     shape: np.ndarray,
-    encoded: Encoded,
+    rotation: Rotation,
+    coarse_codes: np.ndarray,
+    coarse_terms: np.ndarray,
     mask: np.ndarray,
-    plan: Plan,
-    space: Workspace,
+    settings: np.ndarray,
     guessing: bool,
     memory: np.ndarray,
     counts: np.ndarray,
@@ -90,6 +86,8 @@ def search(
 
     `memory` comes from `new_memory`.
     """
+    plan = Settings(settings).plan
+    space = Settings(settings).space
     outcome = Outcome(memory)
     blocks = pointer(aligned(memory), np.uint8) + LINE
     last = Stored(batch.segments)[batch.segments.shape[0] - 1]
@@ -111,12 +109,12 @@ def search(
         worker = new_worker(space, team, rank, min(plan.queries, counts.size - first))
         worker.shape = Shape(shape)
         worker.best = candidates_of(batch, first)
-        worker.coarse_codes = pointer(encoded.codes, np.int8) + first * encoded.codes.shape[1]
-        worker.coarse_terms = QueryTerms(encoded.terms)[first * MAX_STOPS]
+        worker.coarse_codes = pointer(coarse_codes, np.int8) + first * coarse_codes.shape[1]
+        worker.coarse_terms = QueryTerms(coarse_terms)[first * MAX_STOPS]
         worker.full = plan.survivors
         worker.guessing = guessing
 
-        _begin_queries(batch, encoded, team, worker, first)
+        _begin_queries(batch, rotation, team, worker, first)
         seen = scan(worker, team, plan, mask, length, field(outcome, "cancelled"))
         refined += worker.refined
         if not guesses_held(worker):

@@ -39,7 +39,7 @@ def sieve_coarse(worker: Worker, segment: Stored, stop: int, strip: int, live: i
     prefetch(columns.radius + (later + STRIP // 2))
 
     group = 1 if worker.queries <= NARROW else WIDE
-    sums = scratch(np.int32, _SUMS)
+    sums = scratch(np.float32, _SUMS)
     any_passed = np.int64(0)
     for first in range(0, worker.queries, group):
         queries = worker.coarse_codes + first * shape.edges[shape.stop_count]
@@ -52,7 +52,7 @@ def sieve_coarse(worker: Worker, segment: Stored, stop: int, strip: int, live: i
         for query in range(first, min(first + group, worker.queries)):
             terms = worker.coarse_terms[query * MAX_STOPS + stop]
             keys = key_less_bias(
-                convert(load(sums + (query - first) * STRIP, STRIP), np.float32),
+                load(sums + (query - first) * STRIP, STRIP),
                 load(scales, STRIP),
                 None,
                 load(errors, STRIP),

@@ -14,14 +14,14 @@ from facesieve.engines.cpu.isa import (
     add_nibbles,
     add_outer,
     add_products,
-    shift_tile,
     store_tile,
     transpose,
+    weigh_tile,
     zero_tile,
 )
 from facesieve.native.jit import inline, routine, stay_apart
 from facesieve.native.memory import LINE, Pointer, pointer, prefetch
-from facesieve.native.vector import load, lowest_bit, splat, total
+from facesieve.native.vector import load, splat, total
 from facesieve.sieve.layout import STRIP, WORD_CODES, Columns, Shape, band_codes
 
 WIDE = PATH.queries
@@ -59,25 +59,23 @@ def _coarse_dots(vectors: int) -> Any:
         queries: Pointer,
         out: Pointer,
     ) -> None:
-        """Write 32 sums for each query, over the first `bands`."""
+        """Write 32 sums in float32 for each query: those of the first `bands`, each times its weight."""
         stay_apart()
         stride = shape.edges[shape.stop_count]
-        tile = zero_tile(vectors)
         for band in range(bands):
-            if band:
-                tile = shift_tile(tile, lowest_bit(shape.weights[band - 1]) - lowest_bit(shape.weights[band]))
             start = shape.edges[band]
             stop = shape.edges[band + 1]
             codes = band_codes(shape, columns, band, strip)
             lines = (stop - start) * STRIP // 2 // LINE
             ahead = band_codes(shape, columns, band, later) + lines * pace.start
+            tile = zero_tile(vectors)
             for axis in range(start, stop, _NIBBLE_CODES):
                 for _ in range(_NIBBLE_LINES):
                     prefetch(ahead)
                     ahead = ahead + pace.share
                 tile = add_nibbles(tile, codes, queries + axis, stride)
                 codes = codes + _NIBBLE_LINES * LINE
-        store_tile(out, tile)
+            weigh_tile(out, tile, shape.weights[band], band > 0)
 
     return coarse_dots
 

@@ -1,16 +1,16 @@
 """The CPU engine: it cuts a search into batches, and repeats one that lacked room or guessed wrong."""
 
 import math
-from functools import partial
+from functools import lru_cache, partial
 from numbers import Integral
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from facesieve.engines.cpu import batch
-from facesieve.engines.cpu.batch import Encoded
 from facesieve.engines.cpu.isa import PATH
 from facesieve.engines.cpu.plan import Job, Plan, plan_for
-from facesieve.engines.cpu.workspace import padded_queries, workspace_for
+from facesieve.engines.cpu.workspace import Workspace, padded_queries, workspace_for
 from facesieve.errors import InputError
 from facesieve.native.interrupts import interruptible
 from facesieve.native.jit import frozen
@@ -19,12 +19,12 @@ from facesieve.sieve import Hits, Rows, Stats, TopK, hits_wanted
 from facesieve.sieve.bound import QueryTerms
 from facesieve.sieve.encode import coarse_queries
 from facesieve.sieve.layout import MAX_STOPS
-from facesieve.sieve.projection import NO_ROTATION, rotate
+from facesieve.sieve.projection import NO_ROTATION, Rotation, rotate
 from facesieve.standard import Features
 from facesieve.standard.features import Packed
 
 _NO_MASK = frozen(np.empty(0, np.bool_))
-_NOT_ENCODED = Encoded(NO_ROTATION, np.empty((0, 0), np.int8), np.empty(0, np.uint8))
+_NOT_ENCODED = (NO_ROTATION, np.empty((0, 0), np.int8), np.empty(0, np.uint8))
 _LONG_SEARCH = 1 << 33  # values of rows, times queries: at worst about half a second
 
 
@@ -55,22 +55,19 @@ class CpuEngine:
             return Hits.empty(count, "cpu")
         k = hits_wanted(rows, k, max_distance, mask, groups)
         layout = rows.layout
-        has_threshold = max_distance < math.inf
-        hits = min(k or 0, len(rows))
-        job = Job(
+        prepared = _prepare(
             len(rows),
             rows.space.width,
             layout.fine_width,
             layout.stops,
             count,
-            hits,
-            has_threshold,
+            k,
+            max_distance < math.inf,
             self.threads,
         )
-        plan = plan_for(job)
-        size = plan.teams * plan.queries
+        size = prepared.plan.teams * prepared.plan.queries
         if count <= size:
-            return _search_batch(rows, TopK(rows, queries, k, max_distance, groups), mask, plan)
+            return _search_batch(rows, TopK(rows, queries, k, max_distance, groups), mask, prepared)
         batches = (queries[start : start + size] for start in range(0, count, size))
         return Hits.concatenate([self.search(rows, x, k, max_distance, mask, groups) for x in batches])
 
@@ -81,12 +78,26 @@ class CpuEngine:
         """This engine holds nothing."""
 
 
-def _search_batch(rows: Rows, top: TopK, mask: np.ndarray | None, plan: Plan) -> Hits:
+class _Prepared(NamedTuple):
+    plan: Plan
+    space: Workspace
+    settings: np.ndarray  # both, as the kernel takes them
+
+
+@lru_cache(256)
+def _prepare(*job: Any) -> _Prepared:
+    """For the fields of a `Job`."""
+    plan = plan_for(Job(*job))
+    space = workspace_for(plan, Job(*job).fine_width)
+    return _Prepared(plan, space, batch.Settings.new(plan=plan, space=space).view(np.uint8))
+
+
+def _search_batch(rows: Rows, top: TopK, mask: np.ndarray | None, prepared: _Prepared) -> Hits:
+    plan, space, settings = prepared
     layout = rows.layout
     threads = plan.teams * plan.threads
     encoded = _encode(rows, top.batch.queries, threads) if layout.stops else _NOT_ENCODED
     allowed = _NO_MASK if mask is None else frozen(mask)
-    space = workspace_for(plan, layout.fine_width)
     memory = batch.new_memory(space)
     counts = np.empty(len(top.batch.queries.values), np.int64)
     search = batch.search
@@ -97,7 +108,7 @@ def _search_batch(rows: Rows, top: TopK, mask: np.ndarray | None, plan: Plan) ->
     passes = refined = 0
     while True:
         found, newly_refined, guesses_held = search(
-            top.batch, layout.shape, encoded, allowed, plan, space, guessing, memory, counts, crew(threads)
+            top.batch, layout.shape, *encoded, allowed, settings, guessing, memory, counts, crew(threads)
         )
         passes += plan.teams
         refined += newly_refined
@@ -109,10 +120,11 @@ def _search_batch(rows: Rows, top: TopK, mask: np.ndarray | None, plan: Plan) ->
             return top.answer(counts, found, Stats("cpu", passes, refined))
 
 
-def _encode(rows: Rows, queries: Packed, threads: int) -> Encoded:
+def _encode(rows: Rows, queries: Packed, threads: int) -> tuple[Rotation, np.ndarray, np.ndarray]:
+    """The queries along the axes, and their coarse codes and terms."""
     count = len(queries.values)
     rotation = rotate(rows.space, rows.axes, queries, threads)
     codes = np.empty((padded_queries(count), rows.layout.stops[-1]), np.int8)
     terms = np.empty(count * MAX_STOPS * QueryTerms.dtype.itemsize, np.uint8)
     coarse_queries(rows.layout.shape, queries, rotation, codes, terms)
-    return Encoded(rotation, codes, terms)
+    return rotation, codes, terms

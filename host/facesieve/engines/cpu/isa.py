@@ -195,18 +195,6 @@ def _emit_nibbles(builder: Any, packed: Any, upper: bool) -> Any:
 
 
 @intrinsic
-def shift_tile(_: Any, tile: Any, _bits: Any) -> Any:
-    """Every sum, shifted to the left."""
-
-    def emit(_context: Any, builder: Any, _: Any, args: Any) -> Any:
-        bits = spread(builder, args[1], 16)
-        vectors = cgutils.unpack_tuple(builder, args[0])
-        return cgutils.pack_array(builder, [builder.shl(sums, bits) for sums in vectors])
-
-    return tile(tile, types.int32), emit
-
-
-@intrinsic
 def store_tile(_: Any, where: Any, tile: Any) -> Any:
     def emit(_context: Any, builder: Any, _: Any, args: Any) -> None:
         for i, sums in enumerate(cgutils.unpack_tuple(builder, args[1])):
@@ -215,6 +203,30 @@ def store_tile(_: Any, where: Any, tile: Any) -> Any:
             )
 
     return types.void(where, tile), emit
+
+
+@intrinsic
+def weigh_tile(_: Any, where: Any, tile: Any, _weight: Any, _adding: Any) -> Any:
+    """Write each sum times a weight, as float32: or if `adding`, add that to what is there."""
+
+    def emit(_context: Any, builder: Any, _: Any, args: Any) -> None:
+        floats = ir.VectorType(ir.FloatType(), 16)
+        places = builder.bitcast(args[0], floats.as_pointer())
+        weight = spread(builder, args[2], 16)
+        vectors = [builder.sitofp(sums, floats) for sums in cgutils.unpack_tuple(builder, args[1])]
+        with builder.if_else(args[3]) as (adding, writing):
+            with adding:
+                for i, sums in enumerate(vectors):
+                    place = builder.gep(places, [I32(i)])
+                    earlier = builder.load(place, align=4)
+                    builder.store(
+                        call(builder, "llvm.fmuladd.v16f32", floats, sums, weight, earlier), place, 4
+                    )
+            with writing:
+                for i, sums in enumerate(vectors):
+                    builder.store(builder.fmul(sums, weight), builder.gep(places, [I32(i)]), 4)
+
+    return types.void(where, tile, types.float32, types.boolean), emit
 
 
 @intrinsic

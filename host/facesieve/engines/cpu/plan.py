@@ -4,21 +4,23 @@ Everything here affects only speed. The sizes that memory safety rests on are in
 """
 
 import math
-from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from facesieve.engines.cpu.dots import NARROW, WIDE
 from facesieve.engines.cpu.isa import PATH
+from facesieve.native.memory import LINE
 from facesieve.sieve.layout import MAX_STOPS, STRIP
 from facesieve.sieve.topk import MAX_QUERIES
 
 CHUNK_STRIPS = 128  # the most that a thread claims at a time
 
 # Times are in nanoseconds, on one core.
-_READ_BYTE = 0.1  # from memory
+_READ_BYTE = 0.07  # from memory, in order
+_FETCH_BYTE = 0.15  # and out of order
 _READ_CACHED_BYTE = 0.03
 _TEST_KEY = 0.4
-_PICK_ROW = 12  # to queue one row that passed the coarse test, and to find its fine key
+_PICK_ROW = 25  # to queue one row that passed the coarse test, and to find its fine key
 _EXACT_VALUE = 0.06  # one value's part in a true distance
 _RESTORE_VALUE = 0.22  # to restore one value of a row to float64
 _PREPARE_QUERY = 1000
@@ -35,7 +37,7 @@ _SURVIVORS_EACH = 4  # for each of the K hits, before they are thinned
 _HITS_IN_RANGE = 16  # a threshold most often leaves no more
 _CHUNKS_EACH = 8  # at least, for each thread, so that they end together
 _LEAST_STRIPS = 8  # in a chunk
-_NEXT_STOP_SAVES = 0.5  # of the survivors
+_NEXT_STOP_SAVES = 0.8  # of the survivors
 
 
 class Job(NamedTuple):
@@ -44,7 +46,7 @@ class Job(NamedTuple):
     fine_width: int
     stops: tuple[int, ...]
     queries: int
-    k: int  # 0 for a range search
+    k: int | None
     has_threshold: bool
     threads: int
 
@@ -53,7 +55,7 @@ class Costs(NamedTuple):
     """For one strip and all of a team's queries. The ladder's levels are the stops, then fine, then dense."""
 
     lowest: float  # to sieve it at the lowest level
-    climbs: tuple[float, ...]  # for each level, what its survivors may cost before the next level is cheaper
+    climbs: tuple[float, float, float, float, float]  # what each level's survivors may cost: see ladder.py
     fetch_row: float  # to read the fine codes of one row out of order
     pick_row: float  # and to test them for one query
     refine_row: float
@@ -68,15 +70,15 @@ class Plan(NamedTuple):
     chunk: int  # rows
     hits: int  # expected for a query
     survivors: int  # that a thread holds for a query before it thins them
-    dense: bool  # whether K is so large a share of the rows that sieving them gains nothing
-    sweep: bool  # whether most rows are wanted, and many by several queries
+    dense: int  # whether K is so large a share of the rows that sieving them gains nothing
+    sweep: int  # whether most rows are wanted, and many by several queries
     costs: Costs
 
 
-@lru_cache(256)
 def plan_for(job: Job) -> Plan:
     """The plan for as many of the job's queries as one batch can take."""
-    hits = min(job.k, _HITS_IN_RANGE) if job.has_threshold else job.k
+    k = min(job.k or 0, job.rows)
+    hits = min(k, _HITS_IN_RANGE) if job.has_threshold else k
     row_bytes = _TERM_BYTES + (job.stops[-1] // 2 if job.stops else job.fine_width)
     read_byte = _READ_CACHED_BYTE if job.rows * row_bytes <= _CACHE_BYTES else _READ_BYTE
     refine_row = job.width * (_RESTORE_VALUE + _EXACT_VALUE)
@@ -89,7 +91,7 @@ def plan_for(job: Job) -> Plan:
     # Each further team reads all the rows again. Each further thread of a team has its own best keys to find.
     finding_again = job.queries * (_PREPARE_QUERY + hits * _KEEP_HIT)
     teams = min(threads, math.ceil(job.queries / WIDE)) if finding_again > reading / 3 else 1
-    survivors = min(_SURVIVORS_EACH * job.k, job.rows)
+    survivors = min(_SURVIVORS_EACH * k, job.rows)
     query_bytes = max(_QUERY_BYTES * job.width, _SURVIVOR_BYTES * survivors, _HIT_BYTES * hits)
     queries = _even_share(
         job.queries, teams, _clamp(_MEMORY_BYTES // (threads * query_bytes), WIDE, MAX_QUERIES)
@@ -127,16 +129,14 @@ def _costs(job: Job, queries: int, read_byte: float, refine_row: float) -> Costs
     coarse = [strip(stop, 0.5, PATH.nibble_rate) for stop in job.stops]
     fine = strip(job.fine_width, 1, PATH.byte_rate)
     dense = STRIP * job.width * (_RESTORE_VALUE + queries * _EXACT_VALUE)
-    climbs = [
-        (wider - narrower) / _NEXT_STOP_SAVES for narrower, wider in zip(coarse, coarse[1:], strict=False)
-    ]
+    climbs = [(wider - narrower) / _NEXT_STOP_SAVES for narrower, wider in pairwise(coarse)]
     climbs += [fine - widest for widest in coarse[-1:]]
     climbs += [dense - fine, math.inf]
     climbs += [0.0] * (MAX_STOPS - len(job.stops))  # kernels take a tuple of one length
     return Costs(
         lowest=min([fine, *coarse]),
-        climbs=tuple(climbs),
-        fetch_row=(job.fine_width + 64) * _READ_BYTE,
+        climbs=tuple(climbs),  # type: ignore[arg-type]
+        fetch_row=(job.fine_width + LINE) * _FETCH_BYTE,
         pick_row=_PICK_ROW + job.fine_width / PATH.byte_rate,
         refine_row=refine_row,
     )

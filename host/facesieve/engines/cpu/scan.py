@@ -10,7 +10,7 @@ from facesieve.engines.cpu.ladder import Ladder
 from facesieve.engines.cpu.plan import CHUNK_STRIPS, Plan
 from facesieve.engines.cpu.survivors import thin
 from facesieve.engines.cpu.workspace import Team, Worker
-from facesieve.native.jit import inline, once
+from facesieve.native.jit import inline
 from facesieve.native.memory import Pointer, acquire, fetch_add, pointer, scratch
 from facesieve.native.records import field
 from facesieve.native.vector import at_least, count_bits, load
@@ -42,7 +42,7 @@ def _thin_if_full(worker: Worker) -> None:
         thin(worker, worker.full, worker.guessing != 0, worker.best.k)
 
 
-@once
+@inline
 def _scan_chunk(
     worker: Worker, plan: Plan, ladder: Ladder, mask: np.ndarray, segment: Stored, start: int, stop: int
 ) -> None:
@@ -89,7 +89,7 @@ def _scan_chunk(
     pick(worker, segment, np.int64(0))
 
 
-@once
+@inline
 def scan(worker: Worker, team: Team, plan: Plan, mask: np.ndarray, length: int, cancelled: Pointer) -> int:
     """Sieve and refine chunks of the `length` rows until none is left, and return how many rows they had.
 

@@ -45,7 +45,7 @@ def survive(worker: Worker, query: int, first_row: int, chosen: int, keys: Point
 
 @routine
 def likely_key(worker: Worker, query: int, wanted: int, caution: float) -> float:
-    """A key, less the bias, that `wanted` survivors should truly reach: all but surely, with a caution of 1."""
+    """A key, less the bias, that `wanted` survivors should truly reach: all but surely, at a caution of 1."""
     survivors = worker.survivors[query]
     best = worker.best[query]
     least = cut(survivors.keys, survivors.count, wanted)

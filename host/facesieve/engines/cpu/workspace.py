@@ -3,7 +3,6 @@
 Kernels check no bounds, so every size that they rely on is worked out here, once.
 """
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -100,7 +99,6 @@ class _Block:
         return offset
 
 
-@lru_cache(256)
 def workspace_for(plan: Plan, fine_width: int) -> Workspace:
     # Between two chances to thin them, a query gains at most a strip and what was queued. `cut` pads them.
     room = plan.survivors + STRIP + QUEUE + KEY_LANES
