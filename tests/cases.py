@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from facesieve.engines.cpu import engine
 from facesieve.golden import search as golden
+from facesieve.sieve import Axes, Rows, Segment, fit_axes
+from facesieve.sieve.axes import LARGE_ROWS, as_basis
 from facesieve.standard import Features, quantize
 
 TYPES = ("float64", "float32", "float16", "int8")
@@ -58,6 +61,39 @@ def make(shape, dtype, count, dim, queries=3, seed=0):
     else:
         gallery = quantize(stored, dtype, scalars=1 + (seed % 2 or shape == "offset 1e4"))
     return gallery, Features(np.vstack([rows[-1:], rows[: queries - 1]]))
+
+
+def any_axes(space, features, stops, seed=0):
+    """A large gallery's axes, which do not fit `features` and are not quite orthogonal."""
+    random = np.random.default_rng(seed)
+    centre = fit_axes(space, len(features), features.__getitem__, random).centre
+    if not stops:
+        return Axes(centre, Axes.plain(space).basis, rows=LARGE_ROWS)
+    basis = np.linalg.qr(random.normal(size=(space.dim, stops[-1])))[0].T
+    basis += random.choice([0, 1e-3]) * random.normal(size=basis.shape)
+    tails = tuple(sorted(random.random(len(stops)), reverse=True))
+    return Axes(centre, as_basis(basis), stops, tails, rows=LARGE_ROWS)
+
+
+def in_segments(space, features, cuts, axes=None):
+    axes = axes or fit_axes(space, len(features), features.__getitem__, np.random.default_rng(0))
+    segments, lengths = [], np.diff([0, *cuts, len(features)])
+    for start, length in zip([0, *cuts], lengths, strict=True):
+        segments.append(Segment.in_memory(space, axes, length + 1))
+        segments[-1].write(0, features[start : start + length])
+    return Rows(space, axes, segments, lengths.tolist())
+
+
+def never_climb(monkeypatch):
+    """Have the CPU engine go down its ladder at once, and stay there whatever gets through."""
+    plan_for = engine.plan_for
+
+    def stubborn(job):
+        plan = plan_for(job)
+        return plan._replace(hits=0, dense=False, costs=plan.costs._replace(climbs=(np.inf,) * 5))
+
+    monkeypatch.setattr(engine, "plan_for", stubborn)
+    monkeypatch.setattr(engine, "_prepare", getattr(engine._prepare, "__wrapped__", engine._prepare))
 
 
 def assert_exact(hits, table, k, max_distance=np.inf, mask=None, groups=None):

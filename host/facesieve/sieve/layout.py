@@ -99,7 +99,7 @@ class Layout:
 
         self._centre = axes.centre
         self._edges = np.array([0, *self.stops], np.int64)
-        self._weights = _weights(bands, axes.tails)
+        self.weights = _weights(bands, axes.tails)
         self.shape = Shape.new(
             rule=space.rule,
             centre=self._centre,
@@ -109,7 +109,7 @@ class Layout:
             own_codes=own_codes,
             stop_count=len(self.stops),
             edges=self._edges,
-            weights=self._weights,
+            weights=self.weights,
         ).view(np.uint8)
 
 

@@ -8,11 +8,17 @@ from pathlib import Path
 import pytest
 from llvmlite import binding, ir
 
+from facesieve import CpuEngine
 from facesieve.engines.cpu.isa import PATH, PATHS, emit_products
 from tests.isa import FEATURES, narrowed
 
 HOST = {name for name, present in binding.get_host_cpu_features().items() if present}
 LESSER = [path.name for path in PATHS if path != PATH and path.name in FEATURES and path.needs <= HOST]
+
+
+def test_the_best_path_that_the_cpu_has_is_in_use():
+    best = next(path.name for path in PATHS if path.needs <= HOST)
+    assert CpuEngine.path == best
 
 
 @pytest.mark.parametrize("name", LESSER)

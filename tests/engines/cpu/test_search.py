@@ -2,8 +2,11 @@
 
 import multiprocessing
 import os
+import signal
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,34 +14,29 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from facesieve import CpuEngine, InputError
+from facesieve.engines.cpu import batch, engine
 from facesieve.golden import search as golden
-from facesieve.sieve import Rows, Segment, ledger
-from facesieve.sieve.terms import SCALE
+from facesieve.sieve import Axes, Rows, fit_axes, topk
+from facesieve.sieve.axes import LARGE_ROWS
+from facesieve.sieve.layout import FineTerms
 from facesieve.standard import METRICS, Features, Space
 from tests import cases
 from tests.bench import data
 
 
-def in_segments(space, features, cuts):
-    centre, segments, lengths = Rows.of(space, features).centre, [], np.diff([0, *cuts, len(features)])
-    for start, length in zip([0, *cuts], lengths, strict=True):
-        segments.append(Segment(space, centre, length + 1))
-        segments[-1].write(0, features[start : start + length])
-    return Rows(space, segments, lengths.tolist())
-
-
-def test_the_expected_path_is_in_use():
-    from facesieve.engines.cpu.isa import PATHS
-
-    assert CpuEngine.path in os.environ.get("EXPECTED_PATH", " ".join(path.name for path in PATHS)).split()
-
-
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("dtype", cases.TYPES)
 @pytest.mark.parametrize("shape", cases.SHAPES)
-def test_hard_galleries(shape, dtype, metric):
-    gallery, queries = cases.make(shape, dtype, 2100, 24, 11)
-    rows, table = Rows.of(Space(24, dtype, metric), gallery), golden.distances(gallery, queries, metric)
+@pytest.mark.usefixtures("guarded_workspace")
+def test_hard_galleries(shape, dtype, metric, monkeypatch):
+    gallery, queries = cases.make(shape, dtype, 1100, 64, 11)
+    space, table = Space(64, dtype, metric), golden.distances(gallery, queries, metric)
+    search_in_several_ways(Rows.of(space, gallery), queries, table)
+    cases.never_climb(monkeypatch)
+    search_in_several_ways(Rows.of(space, gallery, cases.any_axes(space, gallery, (32, 64))), queries, table)
+
+
+def search_in_several_ways(rows, queries, table):
     for count, k, limit in [
         (1, 1, np.inf),
         (2, 10, np.inf),
@@ -60,32 +58,66 @@ def test_hard_galleries(shape, dtype, metric):
     correction=st.sampled_from([(1, 0), (0.37, -2), (1e-9, 1e6)]),  # the last rounds many distances together
     seed=st.integers(0, 2**16),
 )
+@pytest.mark.usefixtures("guarded_workspace")
 def test_any_search(shape, dtype, metric, dim, k, correction, seed):
     random = np.random.default_rng(seed)
     count = random.integers(8, min(3000, 150_000 // dim))
     gallery, queries = cases.make(shape, dtype, count, dim, random.integers(1, 19), seed)
-    rows = in_segments(
-        Space(dim, dtype, metric, *correction), gallery, sorted(random.integers(0, count, seed % 4))
-    )
+    space = Space(dim, dtype, metric, *correction)
+    widths = np.arange(32, min(dim, 256) + 1, 32) if dim <= 2048 else []
+    stops = tuple(sorted(random.permutation(widths)[: random.integers(4)].tolist()))
+    axes = cases.any_axes(space, gallery, stops, seed) if seed % 5 else None
+    rows = cases.in_segments(space, gallery, sorted(random.integers(0, count, seed % 4)), axes)
     table = golden.distances(gallery, queries, metric, *correction)
     limit = random.choice([np.inf, np.inf, random.choice(table.ravel()), table.min(), -np.inf])
     mask = random.random(count) < random.choice([0.02, 0.9]) if random.random() < 0.5 else None
     groups = random.integers(0, random.choice([4, 500]), count, np.int32) if random.random() < 0.5 else None
-    cases.assert_exact(
-        CpuEngine().search(rows, queries, k, limit, mask, groups), table, k, limit, mask, groups
-    )
+    with pytest.MonkeyPatch.context() as patch:
+        if seed % 3:
+            cases.never_climb(patch)
+        hits = CpuEngine().search(rows, queries, k, limit, mask, groups)
+    cases.assert_exact(hits, table, k, limit, mask, groups)
 
 
 @pytest.mark.parametrize("dim", [128, 4096])
-def test_the_largest_sums_neither_saturate_nor_wrap(dim):
+@pytest.mark.usefixtures("guarded_workspace")
+def test_the_largest_sums_neither_saturate_nor_wrap(dim, monkeypatch):
     random = np.random.default_rng(0)
     values = np.where(random.random((700, dim)) < 0.02, 0, random.choice([-128, 127], (700, 1))).astype(
         np.int8
     )
     gallery, queries = Features(values), Features(np.outer([1, -1] * 2, np.ones(dim)))
-    rows, table = Rows.of(Space(dim, "int8"), gallery), golden.distances(gallery, queries)
-    for count in (1, 4):
-        cases.assert_exact(CpuEngine().search(rows, queries[:count], 5, np.inf, None, None), table[:count], 5)
+    space, table = Space(dim, "int8"), golden.distances(gallery, queries)
+    cases.never_climb(monkeypatch)
+    for axes in (Axes.plain(space), replace(Axes.plain(space), rows=LARGE_ROWS)):
+        for count in (1, 4):
+            hits = CpuEngine().search(Rows.of(space, gallery, axes), queries[:count], 5, np.inf, None, None)
+            cases.assert_exact(hits, table[:count], 5)
+
+
+@pytest.mark.parametrize(
+    ("model", "dtype", "stops"), [("mbf512", "int8", 3), ("facenet512", "float16", 2), ("noise", "int8", 0)]
+)
+def test_a_large_gallery_is_searched_along_axes_of_its_own(model, dtype, stops):
+    gallery = Features(data.as_type(data.draw(LARGE_ROWS, 512, model), dtype))
+    queries, space = Features(data.draw(4, 512, model, seed=1)), Space(512, dtype)
+    rows = Rows.of(space, gallery, fit_axes(space, LARGE_ROWS, gallery.__getitem__, np.random.default_rng(0)))
+    assert len(rows.axes.stops) == stops
+    table = golden.distances(gallery, queries)
+    for count, k, limit in [(1, 10, np.inf), (4, 10, np.inf), (4, None, np.sort(table[0])[3])]:
+        hits = CpuEngine().search(rows, queries[:count], k, limit, None, None)
+        cases.assert_exact(hits, table[:count], k, limit)
+        assert hits.stats.refined < 200 * count
+
+
+@pytest.mark.parametrize("metric", ["cosine", "normalized_euclidean"])
+@pytest.mark.parametrize("dtype", cases.TYPES)
+def test_a_zeroed_row_is_near_to_no_one(dtype, metric):
+    gallery, queries = cases.make("noise", dtype, 40, 64, 5)
+    rows, table = Rows.of(Space(64, dtype, metric), gallery), golden.distances(gallery, queries, metric)
+    rows.segments[0].values[7] = rows.segments[0].offset[7] = 0
+    hits = CpuEngine().search(rows, queries, 40, np.inf, None, None)
+    cases.assert_exact(hits, table, 40, mask=np.arange(40) != 7)
 
 
 @pytest.fixture(scope="module")
@@ -98,6 +130,7 @@ def large():
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.usefixtures("guarded_workspace")
 def test_threads_and_batches_change_nothing(large, threads):
     rows, queries, table = large
     groups = (np.arange(len(rows)) % 3000).astype(np.int32)
@@ -108,9 +141,13 @@ def test_threads_and_batches_change_nothing(large, threads):
 
 @pytest.mark.parametrize("dtype", ["int8", "float16"])
 @pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.usefixtures("guarded_workspace")
 def test_a_large_k_for_many_queries(dtype, threads):
     gallery, queries = cases.make("noise", dtype, 20_000, 20, 40)
-    rows, table = in_segments(Space(20, dtype), gallery, [5003, 5010]), golden.distances(gallery, queries)
+    rows, table = (
+        cases.in_segments(Space(20, dtype), gallery, [5003, 5010]),
+        golden.distances(gallery, queries),
+    )
     for count, k, mask in [(40, 1500, None), (8, 3000, np.arange(20_000) % 5 > 0), (3, 19_999, None)]:
         hits = CpuEngine(threads).search(rows, queries[:count], k, np.inf, mask, None)
         cases.assert_exact(hits, table[:count], k, mask=mask)
@@ -119,6 +156,7 @@ def test_a_large_k_for_many_queries(dtype, threads):
 
 @pytest.mark.parametrize("count", [1, 2, 4])
 @pytest.mark.parametrize("dtype", cases.TYPES)
+@pytest.mark.usefixtures("guarded_workspace")
 def test_a_mask_that_leaves_few_rows_in_each_strip(dtype, count):
     gallery, queries = cases.make("noise", dtype, 20_000, 8, count)
     rows, table = Rows.of(Space(8, dtype), gallery), golden.distances(gallery, queries)
@@ -131,8 +169,8 @@ def test_a_wrong_guess_costs_a_pass_and_no_hit():
     rows, table = Rows.of(Space(24, "float32"), gallery), golden.distances(gallery, queries)
     assert CpuEngine(1).search(rows, queries, 1, np.inf, None, None).stats.passes == 1
     # The farthest row's key is made the best of all, with no error to show that it is loose.
-    terms, farthest = rows.segments[0].terms(0, 3000), table[0, :100].argmax()
-    terms[SCALE, farthest] *= -100
+    terms = rows.segments[0].sketch.parts["fine_terms"][0].reshape(-1).view(FineTerms.dtype)
+    terms["scale"][table[0, :100].argmax()] *= -100
     hits = CpuEngine(1).search(rows, queries, 1, np.inf, None, None)
     cases.assert_exact(hits, table, 1)
     assert hits.stats.passes == 2
@@ -147,6 +185,7 @@ def test_guesses_hold(shape, metric):
         assert hits.stats.passes == 1
 
 
+@pytest.mark.usefixtures("guarded_workspace")
 def test_more_queries_than_one_batch():
     gallery, queries = cases.make("noise", "float32", 500, 8, 601)
     hits = CpuEngine(3).search(Rows.of(Space(8, "float32"), gallery), queries, 4, np.inf, None, None)
@@ -154,17 +193,17 @@ def test_more_queries_than_one_batch():
     assert hits.stats.passes == 3
 
 
+@pytest.mark.usefixtures("guarded_workspace")
 def test_more_hits_than_room_take_a_second_pass(large, monkeypatch):
     rows, queries, table = large
-    monkeypatch.setattr(ledger, "RANGE_ROOM", 1000)
-    monkeypatch.setattr(ledger, "_GROUP_SEARCH", 10)
-    hits = CpuEngine().search(rows, queries[:4], None, 0.3, None, None)
+    monkeypatch.setattr(topk, "RANGE_ROOM", 1000)
+    hits = CpuEngine(1).search(rows, queries[:4], None, 0.3, None, None)
     cases.assert_exact(hits, table[:4], None, 0.3)
     assert hits.stats.passes == 2
     groups = (np.arange(len(rows)) % 3000).astype(np.int32)
-    cases.assert_exact(
-        CpuEngine().search(rows, queries[:2], 11, 0.5, None, groups), table[:2], 11, 0.5, None, groups
-    )
+    hits = CpuEngine(1).search(rows, queries[:2], None, 0.5, None, groups)
+    cases.assert_exact(hits, table[:2], None, 0.5, None, groups)
+    assert hits.stats.passes == 2
 
 
 @pytest.mark.parametrize(("subjects", "k"), [(10, None), (20_000, 17_000)])
@@ -191,6 +230,32 @@ def test_a_hit_spares_the_next_rows_of_its_group():
     groups = (1 + np.arange(4000) // 100).astype(np.int32)
     hits = CpuEngine(1).search(Rows.of(Space(24, "float32"), gallery), queries, 40, np.inf, None, groups)
     assert hits.stats.refined < 800
+
+
+def test_asking_for_more_groups_than_there_are_costs_nothing(large):
+    rows, queries, table = large
+    groups = (1 + np.arange(len(rows)) % 5).astype(np.int32)
+    five, ten = (CpuEngine(1).search(rows, queries[1:], k, np.inf, None, groups) for k in (5, 10))
+    cases.assert_exact(ten, table[1:], 10, groups=groups)
+    assert ten.stats.refined == five.stats.refined < len(rows) / 10
+
+
+def test_ctrl_c_ends_a_long_search(large, monkeypatch):
+    rows, queries, _ = large
+    kernel, outcomes, interrupted = batch.search, [], threading.Event()
+
+    def interrupted_at_once(*args):
+        os.kill(os.getpid(), signal.SIGINT)
+        interrupted.wait()
+        outcomes.append(kernel(*args))
+
+    monkeypatch.setattr(engine, "_LONG_SEARCH", 0)
+    monkeypatch.setattr(batch, "search", interrupted_at_once)
+    with pytest.raises(KeyboardInterrupt):
+        CpuEngine().search(rows, queries, 10, np.inf, None, None)
+    interrupted.set()
+    next(thread for thread in threading.enumerate() if thread.name == "facesieve-search").join()
+    assert outcomes == [(0, 0, True)]  # it found and refined nothing
 
 
 def test_many_callers_at_once(large):
@@ -230,7 +295,7 @@ def test_few_rows_are_refined_and_little_memory_is_used(large):
 
 def test_nothing_to_search(large):
     rows, queries, _ = large
-    assert CpuEngine().search(Rows(rows.space), queries, 5, np.inf, None, None).counts.tolist() == [0] * 20
+    assert CpuEngine().search(Rows(rows.space, rows.axes), queries, 5, np.inf, None, None).counts.tolist() == [0] * 20
     assert CpuEngine().search(rows, queries[:0], 5, np.inf, None, None).counts.tolist() == []
     with pytest.raises(InputError, match="threads must be"):
         CpuEngine(0)

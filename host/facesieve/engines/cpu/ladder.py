@@ -12,7 +12,11 @@ from facesieve.native.records import Record
 _DEBT_STRIPS = 4  # a level is left once it is behind by what the next would add to so many strips
 _DEBT_NANOSECONDS = 2000  # and by this much, so that a few rows which happen to lie together do not count
 _LEAST_WAIT = 8  # strips between two steps down
-_WAIT_SHARE = 8  # after a climb, the wait is longer by one strip in this many of all so far
+# After a climb, a scan waits until the higher level has cost so many times what the failure did, and for one
+# strip in so many of all that it has sieved.
+_PATIENCE = 6
+_WAIT_SHARE = 8
+_LEAST_CLIMB = 50.0  # nanoseconds
 _NEVER = 2**62
 
 
@@ -39,9 +43,10 @@ def step(ladder: Ladder, plan: Plan, survivors_cost: float) -> None:
     ladder.strips += 1
     ladder.debt = max(0.0, ladder.debt + survivors_cost - climb)
     if ladder.debt > _DEBT_STRIPS * climb + _DEBT_NANOSECONDS:
+        to_repay = int(_PATIENCE * ladder.debt / max(climb, _LEAST_CLIMB))
+        ladder.next_try = ladder.strips + max(to_repay, ladder.strips // _WAIT_SHARE)
         ladder.level += 1
         ladder.debt = 0.0
-        ladder.next_try = ladder.strips + _LEAST_WAIT + ladder.strips // _WAIT_SHARE
     elif ladder.level and ladder.strips >= ladder.next_try:
         ladder.level -= 1
         ladder.debt = 0.0

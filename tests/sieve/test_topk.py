@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from facesieve.golden import search as golden
-from facesieve.sieve import Collector, Rows, merge
-from facesieve.sieve import ledger as module
+from facesieve.sieve import Rows, TopK, merge
+from facesieve.sieve import topk as module
 from facesieve.standard import Space
 from tests import cases
 
@@ -18,17 +18,17 @@ def rows():
     return Rows.of(Space(6, "int8"), GALLERY)
 
 
-def offer(collector, numbers, margin=1e-9):
-    return collector.offer(margin - TABLE[:, numbers], np.tile(numbers, (3, 1)), np.full(3, len(numbers)))
+def offer(top, numbers, margin=1e-9):
+    return top.offer(margin - TABLE[:, numbers], np.tile(numbers, (3, 1)), np.full(3, len(numbers)))
 
 
 @given(st.sampled_from([1, 7, 300, None]), st.booleans(), st.integers(0, 999))
 def test_neither_the_order_of_offers_nor_merging_changes_the_answer(rows, k, grouped, seed):
     random = np.random.default_rng(seed)
     groups = random.integers(0, 20, 300, np.int32) if grouped else None
-    whole, parts = Collector(rows, QUERIES, k, 0.9, groups), []
+    whole, parts = TopK(rows, QUERIES, k, 0.9, groups), []
     for numbers in np.array_split(random.permutation(300), 4):
-        part = Collector(rows, QUERIES, k, 0.9, groups)
+        part = TopK(rows, QUERIES, k, 0.9, groups)
         assert offer(whole, numbers) == offer(part, numbers) == -1
         parts.append(part.hits("test", 1))
     cases.assert_exact(whole.hits("test", 1), TABLE, k, 0.9, groups=groups)
@@ -36,20 +36,21 @@ def test_neither_the_order_of_offers_nor_merging_changes_the_answer(rows, k, gro
 
 
 def test_refining_stops_at_the_floor(rows):
-    collector = Collector(rows, QUERIES, 5, np.inf, None)
-    offer(collector, np.arange(300))
+    top = TopK(rows, QUERIES, 5, np.inf, None)
+    offer(top, np.arange(300))
     fifth = np.sort(TABLE)[:, 4:5]
-    assert collector.refined == (fifth + 1e-9 >= TABLE).sum()
-    np.testing.assert_allclose(collector.floors, -fifth[:, 0], atol=1e-12)
+    assert top.refined == (fifth + 1e-9 >= TABLE).sum()
+    np.testing.assert_allclose(top.floors, -fifth[:, 0], atol=1e-12)
 
 
 def test_a_key_below_its_row_is_reported(rows):
-    assert offer(Collector(rows, QUERIES, 5, np.inf, None), np.array([17]), margin=-1e-6) == 17
+    assert offer(TopK(rows, QUERIES, 5, np.inf, None), np.array([17]), margin=-1e-6) == 17
 
 
-def test_a_range_search_grows_its_room(rows, monkeypatch):
+@pytest.mark.parametrize("groups", [None, np.arange(300, dtype=np.int32) % 40])
+def test_a_range_search_grows_its_room(rows, groups, monkeypatch):
     monkeypatch.setattr(module, "RANGE_ROOM", 6)
-    collector = Collector(rows, QUERIES, None, 0.9, None)
+    top = TopK(rows, QUERIES, None, 0.9, groups)
     for numbers in np.array_split(np.arange(300), 5):
-        offer(collector, numbers)
-    cases.assert_exact(collector.hits("test", 1), TABLE, None, 0.9)
+        offer(top, numbers)
+    cases.assert_exact(top.hits("test", 1), TABLE, None, 0.9, groups=groups)
