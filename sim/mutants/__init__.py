@@ -1,4 +1,4 @@
-"""Faults to plant in the C++ and the RTL, each with the tests that must catch it."""
+"""Faults to plant in the C++, the RTL and the CPU's kernels, each with the tests that must catch it."""
 
 import sys
 from dataclasses import dataclass, field

@@ -1,5 +1,7 @@
 """Plants each fault in a copy of the tree: `python -m sim.mutants [PART OF A FILE OR NAME]`."""
 
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,14 +15,15 @@ from sim.scratch import copy_tree, make
 
 
 def _tests_pass(tree: Path, mutant: Mutant) -> bool:
-    """Only a failed test counts as a catch. Source that does not compile is an error."""
+    """Only a failed test, or a step onto a guard page, counts as a catch. Source that does not compile is an error."""
     sources = [tree / "hls" / "rtl" / source.name for source in SOURCES]
     subprocess.run(["iverilog", "-g2012", "-tnull", *sources], check=True)
     if mutant.make and (built := make(tree, *mutant.make)).returncode:
         raise RuntimeError(f"'{mutant.name}' does not build:\n{built.stdout}")
     command = [sys.executable, "-m", "pytest", "-xq", *mutant.tests]
-    run = subprocess.run(command, cwd=tree, capture_output=True, text=True)
-    if run.returncode not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+    environment = os.environ | {"PYTHONPATH": str(tree / "host")}
+    run = subprocess.run(command, cwd=tree, env=environment, capture_output=True, text=True)
+    if run.returncode not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, -signal.SIGSEGV):
         raise RuntimeError(f"the tests for '{mutant.name}' did not run:\n{run.stdout}{run.stderr}")
     return run.returncode == pytest.ExitCode.OK
 
@@ -43,7 +46,7 @@ def main(text: str = "") -> int:
             survived = _tests_pass(tree, mutant)
             file.write_text(source, encoding="utf-8")
             caught += not survived
-            print(f"{'SURVIVED' if survived else 'caught':9}{mutant.file:28}{mutant.name}", flush=True)
+            print(f"{'SURVIVED' if survived else 'caught':9}{mutant.file:42}{mutant.name}", flush=True)
     print(f"{caught} of {len(mutants)} caught")
     return 0 if caught == len(mutants) else 1
 

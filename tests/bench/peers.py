@@ -94,25 +94,43 @@ def _faiss(make):
     return build
 
 
+def _panorama_after_pca(rows, euclidean, threads):
+    """Panorama drops a row once its first axes rule it out, so it is given the principal axes first."""
+    sample = rows[:32768].astype(np.float32)
+    axes = np.ascontiguousarray(np.linalg.eigh(sample.T @ sample)[1][:, ::-1])
+    faiss.omp_set_num_threads(threads)
+    metric = faiss.METRIC_L2 if euclidean else faiss.METRIC_INNER_PRODUCT
+    index = faiss.IndexFlatPanorama(rows.shape[1], metric, 8, 512)
+    for start in range(0, len(rows), 65536):
+        index.add(rows[start : start + 65536].astype(np.float32) @ axes)
+    return lambda queries, k: index.search(queries.astype(np.float32) @ axes, k)[1]
+
+
 def _quantiser(kind):
     return _faiss(lambda dim, metric: faiss.IndexScalarQuantizer(dim, kind, metric))
 
 
 # For each type: name -> (builder, the largest batch at which it has a chance of being the fastest).
 _SVS = {"SVS Flat": (svs_flat, np.inf)} if svs else {}
+_PANORAMA = {"Faiss Panorama": (_panorama_after_pca, 16)}
 PEERS = {
     "int8": {
         **_SVS,
+        **_PANORAMA,
         "torch._int_mm": (torch_int_mm, np.inf),
         "NumKong": (numkong_packed, np.inf),
         "Faiss SQ8": (_quantiser(faiss.ScalarQuantizer.QT_8bit_direct_signed), 16),
     },
-    "float16": {**_SVS, "Faiss SQfp16": (_quantiser(faiss.ScalarQuantizer.QT_fp16), 16 if svs else np.inf)},
+    "float16": {
+        **_SVS,
+        **_PANORAMA,
+        "Faiss SQfp16": (_quantiser(faiss.ScalarQuantizer.QT_fp16), 16 if svs else np.inf),
+    },
     "float32": {
         **_SVS,
+        **_PANORAMA,
         "numpy": (numpy_matmul, np.inf),
         "Faiss Flat": (_faiss(faiss.IndexFlat), np.inf),
-        "Faiss Panorama": (_faiss(lambda dim, metric: faiss.IndexFlatPanorama(dim, metric, 8, 512)), 4),
     },
     "float64": {"numpy": (numpy_matmul, np.inf)},
 }

@@ -20,21 +20,31 @@ from tests.isa import narrowed
 
 THREADS = fs.CpuEngine().threads
 BOTH, TYPES = ("int8", "float32"), ("int8", "float16", "float32", "float64")
+MODELS = ("mbf512", "dlib128", "noise")
 EVERY_BATCH = (1, 2, 4, 8, 16, 256, 4096)
 
 
 class Case(NamedTuple):
     dtype: str
-    shape: str = "face"
+    model: str = "mbf512"
     dim: int = 512
     metric: str = "cosine"
     k: int = 10
     rows: int = 1_000_000
+    similarity: float | None = (
+        None  # a threshold. A peer finds the K best, which its user then compares with it.
+    )
     batches: tuple = (1, 16, 256)
 
 
 SUITES = {
-    "headline": [Case(dtype) for dtype in TYPES[:3]],
+    "headline": [
+        *(Case(dtype) for dtype in TYPES[:3]),
+        Case("int8", "arcface512"),
+        Case("int8", "espmbf512"),
+        Case("int8", "espmbf512", k=1, similarity=0.4),
+        Case("float32", "espmbf512"),
+    ],
     "metrics": [
         Case(dtype, metric=name, rows=1_000_000 if dtype in BOTH else 100_000)
         for name in ("euclidean", "normalized_euclidean")
@@ -46,11 +56,11 @@ SUITES = {
         for k in (1, 100, 10_000)
         for dtype in BOTH
     ],
-    "data": [Case(dtype, shape) for shape in ("noise", "dlib") for dtype in BOTH],
+    "data": [Case(dtype, model) for model in ("noise", "dlib128") for dtype in BOTH],
     "dims": [
-        Case(dtype, shape, dim, rows=min(1_000_000, 400_000 * 1024 // dim))
-        for dim, shapes in ((128, data.SHAPES), (256, ["face"]), (1024, data.SHAPES))
-        for shape in shapes
+        Case(dtype, model, dim, rows=min(1_000_000, 400_000 * 1024 // dim))
+        for dim, models in ((128, MODELS), (256, ["mbf512"]), (1024, MODELS))
+        for model in models
         for dtype in BOTH
     ]
     + [
@@ -75,10 +85,10 @@ SUITES = {
 
 
 @lru_cache(1)
-def drawn(shape, dim, count):
+def drawn(model, dim, count):
     """`alike` rows are one face with noise far below int8's step, so that no bound can tell them apart."""
-    if shape != "alike":
-        return data.draw(count, dim, shape, seed=11), data.draw(4096, dim, shape, seed=12)
+    if model != "alike":
+        return data.draw(count, dim, model, seed=11), data.draw(4096, dim, model, seed=12)
     return data.draw(count, dim, "noise") * np.float32(1e-5) + data.draw(1, dim), data.draw(
         4096, dim, seed=12
     )
@@ -93,7 +103,7 @@ def in_turn(search, queries, batch, k):
 def peers_for(case, rows):
     """name -> (search, the largest batch to try it on)"""
     euclidean = case.metric == "euclidean"
-    if case.shape == "alike":
+    if case.model == "alike":
         brute_force = numpy_matmul(rows.astype(np.float64, copy=False), euclidean, THREADS)
         return {"numpy float64": (lambda queries, k: brute_force(queries.astype(np.float64), k), np.inf)}
     peers = PEERS[case.dtype]
@@ -108,16 +118,16 @@ def peers_for(case, rows):
 
 def run(case, rounds):
     """For each batch: (our seconds, the fastest peer, its seconds, the ratio)."""
-    rows, queries = drawn(case.shape, case.dim, case.rows)
+    rows, queries = drawn(case.model, case.dim, case.rows)
     rows, queries = (data.as_type(x, case.dtype, data.peak_of(rows)) for x in (rows, queries))
     gallery, peers = fs.Gallery(case.dim, metric=case.metric, engine="cpu"), peers_for(case, rows)
     gallery.add(rows)
 
     def ours(queries, k):
-        return gallery.search(queries, k).ids
+        return gallery.search(queries, k, min_similarity=case.similarity).ids
 
     for name, (search, _) in peers.items():  # they round, and skip the norms of int8 rows, but must be close
-        pairs = zip(ours(queries[:8], case.k), search(queries[:8], case.k), strict=True)
+        pairs = zip(gallery.search(queries[:8], case.k).ids, search(queries[:8], case.k), strict=True)
         found = np.mean([np.isin(a, b).mean() for a, b in pairs])
         assert found > 0.3, f"{name} is not solving the same problem: it finds {found:.0%} of the hits"
     for batch in case.batches:
@@ -144,8 +154,10 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--csv", default=os.devnull, help="a file to append every cell to")
     options, ratios = parser.parse_args(), []
-    print(f"{THREADS} threads, {fs.CpuEngine.path}, face-shaped rows after {data.source('face').name}")
-    print("type, data, d, metric, K, rows; then for each batch: the ratio (our ms / the fastest peer's ms)")
+    print(f"{THREADS} threads, {fs.CpuEngine.path}")
+    print(
+        "type, model, d, metric, K, rows, threshold; then for each batch: the ratio (our ms / the fastest peer's ms)"
+    )
     for suite in SUITES if options.suites == ["all"] else options.suites:
         if suite == "avx2" and fs.CpuEngine.path != "avx2":
             flags = [

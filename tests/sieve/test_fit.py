@@ -72,7 +72,7 @@ def from_the_centre(axes, remaining):
 
 def from_the_axes(axes, remaining):
     """Axes that were fitted with a face do not quite suit the rows without it. Between any band and what
-    comes after it, the misfit is that face's outer product. This tries each way of reading the face off it."""
+    comes after it, the misfit is that face's outer product. This tries each way to read it off."""
     centred = unit(remaining - axes.centre[:DIM])
     covariance = centred.T @ centred
     guesses = []

@@ -1,8 +1,8 @@
 """Compiling each part of a kernel once, as part of that kernel.
 
 Numba would optimise every function and make machine code for it, and then do both again inside each caller,
-at every level. No one runs a part by itself, so here it stays as LLVM's plain text until a kernel takes it in.
-That takes a third off a first search. It rests on Numba's internals, so pyproject.toml bounds its version.
+at every level. No one runs a part by itself, so here it stays unoptimised until a kernel takes it in. That
+takes a third off a first search. It rests on Numba's internals, so pyproject.toml bounds its version.
 """
 
 from typing import Any

@@ -15,8 +15,9 @@ Then a·p = a·(step·q) + a·f, and Cauchy–Schwarz bounds the two products wi
                    bias ≥ −‖w‖²/2
 
 This is the standard's S·dot + C, with S = scale·step. It holds for codes of any width, along any number of
-axes, and where each band's codes have a weight. An int8 row can serve as its own codes. Those stand for the point and not for y, so the query's bias
-then takes off step·(m·q), for the centre m. Only such rows have an offset.
+axes, and with a weight on each band's codes. An int8 row can serve as its own codes. Those stand for the
+point and not for y, so the query's bias then takes off step·(m·q), for the centre m. Only such rows have
+an offset.
 
 Rounding. Each summand but the bias is at most `reach·length`, `error·length`, `radius·miss`, `tail·tail′`
 or `radius²/2` in size, where `reach` bounds ‖scale·c‖ + ‖offset‖ for any codes. The terms give each away by

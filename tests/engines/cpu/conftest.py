@@ -1,4 +1,4 @@
-"""Kernels use raw pointers. Under `guarded_workspace`, a step outside the memory that they were given fails."""
+"""Kernels use raw pointers. Under `guarded_workspace`, a step outside their memory fails the test."""
 
 import ctypes
 import mmap

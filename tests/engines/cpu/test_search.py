@@ -295,7 +295,8 @@ def test_few_rows_are_refined_and_little_memory_is_used(large):
 
 def test_nothing_to_search(large):
     rows, queries, _ = large
-    assert CpuEngine().search(Rows(rows.space, rows.axes), queries, 5, np.inf, None, None).counts.tolist() == [0] * 20
+    no_rows = Rows(rows.space, rows.axes)
+    assert CpuEngine().search(no_rows, queries, 5, np.inf, None, None).counts.tolist() == [0] * 20
     assert CpuEngine().search(rows, queries[:0], 5, np.inf, None, None).counts.tolist() == []
     with pytest.raises(InputError, match="threads must be"):
         CpuEngine(0)

@@ -142,7 +142,7 @@ class RayEngine:
     def _run(self, calls: dict[int, Iterator[Any]], timeout: float) -> tuple[dict[int, Any], list[Exception]]:
         """Make each shard's calls, all shards at once. Gives the last result of each that made them all.
 
-        A shard that fails, hangs, or is interrupted while it is being changed, is dropped: a link is never in doubt.
+        A shard that fails, hangs or is interrupted is dropped, so a link is never in doubt.
         """
         results, errors = {}, []
         sent: deque[tuple[int, Any]] = deque()

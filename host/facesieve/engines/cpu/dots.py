@@ -96,7 +96,7 @@ def fine_dot(row: Pointer, width: int, query: Pointer, ahead: Pointer) -> int:
 
 @routine
 def interleave(rows: Pointer, width: int, out: Pointer) -> None:
-    """A strip's fine codes as `wide_fine_dots` reads them: in two blocks of rows, each four codes at a time."""
+    """A strip's fine codes as `wide_fine_dots` reads them: two blocks of rows, four codes at a time."""
     for block in range(0, STRIP * width, _BLOCK * width):
         for start in range(0, width, LINE):
             transpose(rows + (block + start), width, out + (block + start * _BLOCK))
