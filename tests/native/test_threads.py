@@ -6,47 +6,46 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numba import njit
 
-from facesieve.native import threads
 from facesieve.native.memory import fetch_add, pointer
-from facesieve.native.threads import claim, crew, disband, enlist, this_call, wait_for
+from facesieve.native.threads import JOB_SLOTS, claim, collect, share, this_call, up_to, wait_for
 
 
 @njit(nogil=True, _nrt=False)
-def mark(marks, crew):
-    job, done = enlist(crew, this_call()), 0
+def mark(marks, threads):
+    job, done = share(threads, this_call()), 0
     piece = claim(job)
     while piece < marks.size:
         marks[piece] += 1
         piece, done = claim(job), done + 1
-    return disband(crew, job, done)
+    return collect(threads, job, done)
 
 
 @njit(nogil=True, _nrt=False)
-def meet(arrived, count, crew):
+def meet(arrived, count, threads):
     """It returns only once `count` threads have come."""
-    job = enlist(crew, this_call())
+    job = share(threads, this_call())
     fetch_add(pointer(arrived, np.int64), 1)
     wait_for(pointer(arrived, np.int64), count)
-    return disband(crew, job, np.int64(1))
+    return collect(threads, job, np.int64(1))
 
 
 def test_each_piece_is_done_once_however_many_call():
     def calls(size):
         marks = np.zeros(size, np.int64)
-        return [mark(marks, crew(1 + turn % 4)) for turn in range(300)], marks
+        return [mark(marks, up_to(1 + turn % 4)) for turn in range(300)], marks
 
-    sizes = range(0, 500 * (threads.POSTS + 8), 500)
+    sizes = range(0, 500 * (JOB_SLOTS + 8), 500)
     with ThreadPoolExecutor(len(sizes)) as pool:
         for size, (results, marks) in zip(sizes, pool.map(calls, sizes), strict=True):
             assert results == [size] * 300
             assert (marks == 300).all()
 
 
-def test_a_helper_comes_whether_it_is_awake_or_dozing_off_or_asleep():
+def test_a_worker_comes_whether_it_is_awake_or_dozing_off_or_asleep():
     for pause in np.random.default_rng(0).uniform(0, 6e-4, 1000):
         arrived = np.zeros(1, np.int64)
         with ThreadPoolExecutor(1) as pool:
-            call = pool.submit(meet, arrived, 2, crew(2))
+            call = pool.submit(meet, arrived, 2, up_to(2))
             try:
                 assert call.result(20) == 2
             finally:
@@ -54,7 +53,7 @@ def test_a_helper_comes_whether_it_is_awake_or_dozing_off_or_asleep():
         time.sleep(pause)
 
 
-def test_idle_helpers_use_no_time_and_do_not_hold_up_an_exit():
+def test_idle_workers_use_no_time_and_do_not_hold_up_an_exit():
     program = """
 import time, numpy as np, facesieve as fs
 rows = np.ones((4000, 64))
@@ -68,19 +67,20 @@ fs.compare(rows, rows)
     assert float(subprocess.check_output([sys.executable, "-c", program], timeout=120)) < 0.05
 
 
-def test_callers_that_begin_together_share_one_set_of_helpers():
+def test_callers_that_begin_together_share_one_set_of_workers():
     program = """
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from facesieve.native.threads import cores, crew
+from facesieve.native.cores import cores
+from facesieve.native.threads import up_to
 with ThreadPoolExecutor(12) as pool:
-    rosters = {each[0] for each in pool.map(crew, range(2, 14))}
-print(len(rosters), threading.active_count() - max(2, cores()))
+    pools = {each[0] for each in pool.map(up_to, range(2, 14))}
+print(len(pools), threading.active_count() - max(2, cores()))
 """
     assert subprocess.check_output([sys.executable, "-c", program], timeout=120).split() == [b"1", b"0"]
 
 
-def test_sleeping_helpers_wake_each_other_and_a_forked_child_has_its_own():
+def test_sleeping_workers_wake_each_other_and_a_forked_child_has_its_own():
     program = """
 import os, signal, time, numpy as np
 from facesieve.native import threads
@@ -88,9 +88,9 @@ from tests.native.test_threads import meet
 threads.cores = lambda: 6
 for forks in (True, False):
     signal.alarm(60)
-    threads.crew(6)
+    threads.up_to(6)
     time.sleep(0.2)
-    print(meet(np.zeros(1, np.int64), 6, threads.crew(6)), flush=True)
+    print(meet(np.zeros(1, np.int64), 6, threads.up_to(6)), flush=True)
     if forks and os.fork():
         raise SystemExit(os.wait()[1] != 0)
 """

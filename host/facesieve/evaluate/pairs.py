@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from facesieve.native.cores import cores
 from facesieve.native.jit import kernel
 from facesieve.native.memory import scratch
-from facesieve.native.threads import Crew, claim, cores, crew, disband, enlist, this_call
+from facesieve.native.threads import Threads, claim, collect, share, this_call, up_to
 from facesieve.standard import MAX_DIM, Features, Space
 from facesieve.standard.distance import Rule, correct, measure, restore_row
 from facesieve.standard.features import Packed
@@ -36,7 +37,7 @@ def _distances(
         high = np.minimum(high, low + max(1, MAX_PAIRS // len(order)))
     at = np.concatenate([[0], np.cumsum(high - low)])
     out = np.empty(at[-1])
-    _measure(rule, packed, order, low, high, at, out, crew(cores()))
+    _measure(rule, packed, order, low, high, at, out, up_to(cores()))
     out.sort()
     return out
 
@@ -50,11 +51,11 @@ def _measure(
     high: np.ndarray,
     at: np.ndarray,
     out: np.ndarray,
-    crew: Crew,
+    threads: Threads,
 ) -> None:
     """Compare each row i with rows low[i] to high[i], into out[at[i]:]. Both ascend with i."""
     tile, squares = scratch(np.float64, _TILE_VALUES), scratch(np.float64, _TILE)
-    partner, job = scratch(np.float64, MAX_DIM), enlist(crew, this_call())
+    partner, job = scratch(np.float64, MAX_DIM), share(threads, this_call())
     first = claim(job) * _TILE
     while first < order.size:
         count = min(_TILE, order.size - first)
@@ -67,4 +68,4 @@ def _measure(
                     measured = measure(rule, tile + n * rule.width, squares[n], partner, square)
                     out[at[first + n] + j - low[first + n]] = correct(rule, measured)
         first = claim(job) * _TILE
-    disband(crew, job, np.int64(0))
+    collect(threads, job, np.int64(0))

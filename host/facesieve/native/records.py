@@ -68,7 +68,7 @@ class Record:
         formats = [packed[name] for name in kinds]
         cls.dtype = np.dtype({"names": list(kinds), "formats": formats, "offsets": offsets, "itemsize": size})
         fields = {name: (packed.fields[name][1], kind) for name, (_, kind) in kinds.items()}
-        cls.numba_type = RecordType(cls.__name__, fields, size)
+        cls.numba_type = RecordType(f"{cls.__module__}.{cls.__name__}", fields, size)
 
         type_callable(cls)(lambda _: lambda where: cls.numba_type)
         lower_builtin(cls, types.Any)(_emit_record)

@@ -6,7 +6,7 @@ import numpy as np
 
 from facesieve.native.jit import inline, kernel, routine
 from facesieve.native.memory import Pointer, pointer, scratch
-from facesieve.native.threads import Crew, claim, disband, enlist, this_call
+from facesieve.native.threads import Threads, claim, collect, share, this_call
 from facesieve.sieve.bound import (
     HUGE,
     TINY,
@@ -94,17 +94,17 @@ def _write_fine(
 
 @kernel
 def write_fine(
-    shape: np.ndarray, columns: np.ndarray, at: int, features: Packed, rotation: Rotation, crew: Crew
+    shape: np.ndarray, columns: np.ndarray, at: int, features: Packed, rotation: Rotation, threads: Threads
 ) -> None:
     """Write the fine layer of the rows from index `at` on, and their radii."""
     count = features.values.shape[0]
-    job = enlist(crew, this_call())
+    job = share(threads, this_call())
     start = claim(job) * PIECE
     while start < count:
         for row in range(start, min(start + PIECE, count)):
             _write_fine(Shape(shape), Columns(columns), at + row, features, rotation, row)
         start = claim(job) * PIECE
-    disband(crew, job, np.int64(0))
+    collect(threads, job, np.int64(0))
 
 
 @inline
@@ -178,17 +178,17 @@ def _tails(shape: Shape, coordinates: Pointer, last_tail: float, out: Pointer) -
 
 @kernel
 def write_coarse(
-    shape: np.ndarray, columns: np.ndarray, at: int, features: Packed, rotation: Rotation, crew: Crew
+    shape: np.ndarray, columns: np.ndarray, at: int, features: Packed, rotation: Rotation, threads: Threads
 ) -> None:
     """Write the coarse layer of the rows from index `at` on."""
     count = features.values.shape[0]
-    job = enlist(crew, this_call())
+    job = share(threads, this_call())
     start = claim(job) * PIECE
     while start < count:
         for row in range(start, min(start + PIECE, count)):
             _write_coarse(Shape(shape), Columns(columns), at + row, features, rotation, row)
         start = claim(job) * PIECE
-    disband(crew, job, np.int64(0))
+    collect(threads, job, np.int64(0))
 
 
 @routine

@@ -22,9 +22,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from facesieve.native.cores import cores
 from facesieve.native.jit import frozen, inline, kernel, routine
 from facesieve.native.memory import Pointer, pointer, scratch
-from facesieve.native.threads import Crew, claim, cores, crew, disband, enlist, this_call
+from facesieve.native.threads import Threads, claim, collect, share, this_call, up_to
 from facesieve.native.vector import load, multiply_add, splat, store
 from facesieve.sieve.axes import MAX_RANK, PANEL, Axes
 from facesieve.standard import MAX_DIM, Features, Space
@@ -58,8 +59,8 @@ def rotate(space: Space, axes: Axes, features: Packed, threads: int) -> Rotation
     count = len(features.values)
     directions = np.empty((count, axes.rank), np.float32)
     radii = np.empty(count)
-    helpers = crew(min(threads, count // _PIECE))
-    _rotate(space.rule, axes.centre, axes.panels, features, directions, radii, helpers)
+    shared = up_to(min(threads, count // _PIECE))
+    _rotate(space.rule, axes.centre, axes.panels, features, directions, radii, shared)
     return Rotation(frozen(directions), frozen(radii))
 
 
@@ -130,13 +131,13 @@ def _rotate(
     features: Packed,
     directions: np.ndarray,
     radii: np.ndarray,
-    crew: Crew,
+    threads: Threads,
 ) -> None:
     count, rank = directions.shape
     point = scratch(np.float64, MAX_DIM)
     before = scratch(np.float32, _GROUP_VALUES)
     after = scratch(np.float32, _GROUP_VALUES)
-    job = enlist(crew, this_call())
+    job = share(threads, this_call())
     start = claim(job) * _PIECE
     while start < count:
         for first in range(start, min(start + _PIECE, count), _GROUP):
@@ -155,7 +156,7 @@ def _rotate(
                 for i in range(rank):
                     direction[i] = after[member * MAX_RANK + i]
         start = claim(job) * _PIECE
-    disband(crew, job, np.int64(0))
+    collect(threads, job, np.int64(0))
 
 
 @kernel

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from facesieve.native.cores import cores
 from facesieve.native.jit import frozen, kernel
 from facesieve.native.memory import anonymous_memory, pointer
-from facesieve.native.threads import cores, crew
+from facesieve.native.threads import up_to
 from facesieve.sieve.axes import Axes
 from facesieve.sieve.encode import PIECE, write_coarse, write_fine
 from facesieve.sieve.layout import STRIP, Columns, Layout
@@ -73,11 +74,11 @@ class Sketch:
         for start, chunk in features.chunks(_CHUNK_VALUES // features.dim):
             first, stop = at + start, at + start + len(chunk)
             packed = chunk.packed()
-            helpers = crew(min(cores(), len(chunk) // PIECE // 2))
+            shared = up_to(min(cores(), len(chunk) // PIECE // 2))
             rotation = rotate(self.space, self.axes, packed, cores())
-            write_fine(self.layout.shape, self.columns, first, packed, rotation, helpers)
+            write_fine(self.layout.shape, self.columns, first, packed, rotation, shared)
             if self.layout.stops:
-                write_coarse(self.layout.shape, self.columns, first, packed, rotation, helpers)
+                write_coarse(self.layout.shape, self.columns, first, packed, rotation, shared)
             if self._checked:
                 self._stored_sums[first:stop] = self._sums(first, stop)
             misfits += self._misfits(first, stop, rotation)

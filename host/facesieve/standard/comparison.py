@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from facesieve.errors import InputError
+from facesieve.native.cores import cores
 from facesieve.native.jit import inline, kernel
 from facesieve.native.memory import Pointer, pointer, scratch
-from facesieve.native.threads import Crew, claim, cores, crew, disband, enlist, this_call
+from facesieve.native.threads import Threads, claim, collect, share, this_call, up_to
 from facesieve.standard.distance import Rule, correct, measure, restore, restore_row
 from facesieve.standard.features import DTYPES, KINDS, MAX_DIM, Features, Packed, as_features
 from facesieve.standard.space import Space, in_range
@@ -63,7 +64,7 @@ def _plain_rule(dim: int, metric: str, s: float, c: float) -> tuple[Any, ...]:
 def _compare_all(rule: Rule, a: Features, b: Features, out: np.ndarray) -> bool:
     step = min(a.kernel_step(), b.kernel_step())
     if len(out) <= step:
-        return not _compare(rule, a.packed(), b.packed(), out, crew(min(cores(), len(out) // _PIECE)))
+        return not _compare(rule, a.packed(), b.packed(), out, up_to(min(cores(), len(out) // _PIECE)))
     pieces = [slice(start, start + step) for start in range(0, len(out), step)]
     return all(
         _compare_all(rule, a if len(a) == 1 else a[x], b if len(b) == 1 else b[x], out[x]) for x in pieces
@@ -86,9 +87,9 @@ def _compare_pair(fields: tuple[Any, ...], a: bytes, b: bytes, kinds: tuple[int,
 
 
 @kernel
-def _compare(rule: Rule, a: Packed, b: Packed, out: np.ndarray, crew: Crew) -> int:
+def _compare(rule: Rule, a: Packed, b: Packed, out: np.ndarray, threads: Threads) -> int:
     """Fill `out`, and return how many pairs have a feature that has no distance."""
-    x, y, job = scratch(np.float64, MAX_DIM), scratch(np.float64, MAX_DIM), enlist(crew, this_call())
+    x, y, job = scratch(np.float64, MAX_DIM), scratch(np.float64, MAX_DIM), share(threads, this_call())
     x_square = y_square = 0.0
     bad, start = 0, claim(job) * _PIECE
     while start < out.size:
@@ -100,4 +101,4 @@ def _compare(rule: Rule, a: Packed, b: Packed, out: np.ndarray, crew: Crew) -> i
             out[row] = _distance(rule, x, x_square, y, y_square)
             bad += math.isnan(out[row])
         start = claim(job) * _PIECE
-    return disband(crew, job, bad)
+    return collect(threads, job, bad)

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from facesieve.errors import InputError
+from facesieve.native.cores import cores
 from facesieve.native.jit import inline, kernel
 from facesieve.native.memory import scratch
-from facesieve.native.threads import Crew, claim, cores, crew, disband, enlist, this_call
+from facesieve.native.threads import Threads, claim, collect, share, this_call, up_to
 from facesieve.standard.distance import EUCLIDEAN, Rule, restore_row
 from facesieve.standard.features import MAX_DIM, Features, Packed, feature_dtype, padded_dim
 
@@ -60,13 +61,13 @@ class Space:
         if features.dim != self.dim:
             raise InputError(f"{what} {first} has dimension {features.dim}, but {self.dim} is expected")
         count = len(features)
-        if count <= _PIECE and not _up_to_fault(self.rule, features.packed(), crew(1)):
+        if count <= _PIECE and not _up_to_fault(self.rule, features.packed(), up_to(1)):
             return
         for start, chunk in features.chunks(features.kernel_step()):
             if _up_to_fault(
-                self.rule, packed := chunk.packed(), crew(min(threads or cores(), count // _PIECE))
+                self.rule, packed := chunk.packed(), up_to(min(threads or cores(), count // _PIECE))
             ):
-                row = _up_to_fault(self.rule, packed, crew(1)) - 1
+                row = _up_to_fault(self.rule, packed, up_to(1)) - 1
                 raise InputError(f"{what} {first + start + row} {self._fault(chunk[row])}")
 
     def _fault(self, feature: Features) -> str:
@@ -92,13 +93,13 @@ def in_range(rule: Rule, square: float) -> bool:
 
 
 @kernel
-def _up_to_fault(rule: Rule, features: Packed, crew: Crew) -> int:
+def _up_to_fault(rule: Rule, features: Packed, threads: Threads) -> int:
     """0 if all rows have distances. Otherwise, on one thread, 1 more than the first row that has none."""
-    restored, job, count = scratch(np.float64, MAX_DIM), enlist(crew, this_call()), features.values.shape[0]
+    restored, job, count = scratch(np.float64, MAX_DIM), share(threads, this_call()), features.values.shape[0]
     start = claim(job) * _PIECE
     while start < count:
         for row in range(start, min(start + _PIECE, count)):
             if not in_range(rule, restore_row(rule, features, row, restored)):
-                return disband(crew, job, row + 1)
+                return collect(threads, job, row + 1)
         start = claim(job) * _PIECE
-    return disband(crew, job, np.int64(0))
+    return collect(threads, job, np.int64(0))

@@ -12,7 +12,7 @@ import numpy as np
 
 from facesieve.engines import XCLBIN_VARIABLE, card_addresses
 from facesieve.engines.cpu import CpuEngine
-from facesieve.native.threads import cores
+from facesieve.native.cores import cores
 from facesieve.sieve import Axes, Engine, Hits, Rows, Segment
 from facesieve.standard import Features, Space
 

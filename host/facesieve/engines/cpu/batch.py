@@ -15,7 +15,7 @@ from facesieve.engines.cpu.workspace import Team, Worker, Workspace, new_worker,
 from facesieve.native.jit import inline, kernel
 from facesieve.native.memory import LINE, aligned, fetch_add, pointer
 from facesieve.native.records import Record, field
-from facesieve.native.threads import Crew, claim, disband, enlist, this_call, wait_for
+from facesieve.native.threads import Threads, claim, collect, is_caller, share, this_call, wait_for
 from facesieve.sieve.bound import QueryTerms
 from facesieve.sieve.encode import fine_query
 from facesieve.sieve.layout import MAX_STOPS, Shape
@@ -80,7 +80,7 @@ def search(
     guessing: bool,
     memory: np.ndarray,
     counts: np.ndarray,
-    crew: Crew,
+    threads: Threads,
 ) -> tuple[int, int, bool]:
     """Returns the hits found, as `close_gaps` does, the rows refined, and whether every guess held.
 
@@ -92,18 +92,17 @@ def search(
     blocks = pointer(aligned(memory), np.uint8) + LINE
     last = Stored(batch.segments)[batch.segments.shape[0] - 1]
     length = last.start + last.length
-    is_caller = not crew[2]
-    if is_caller:
+    if is_caller(threads):
         outcome.wrong_guesses = 0
         for number in range(plan.teams):
             team = team_at(space, blocks, number)
             team.next_to_begin = team.begun = team.next_chunk = team.scanned = team.next_to_finish = 0
 
     refined = 0
-    job = enlist(crew, this_call())
-    seat = claim(job)
-    while seat < plan.teams * plan.threads:
-        rank, number = divmod(seat, plan.teams)
+    job = share(threads, this_call())
+    ticket = claim(job)
+    while ticket < plan.teams * plan.threads:
+        rank, number = divmod(ticket, plan.teams)
         team = team_at(space, blocks, number)
         first = number * plan.queries
         worker = new_worker(space, team, rank, min(plan.queries, counts.size - first))
@@ -123,10 +122,10 @@ def search(
         if rank < worker.queries:
             wait_for(field(team, "scanned"), length)
             _finish_queries(batch, team, first, worker.queries)
-        seat = claim(job)
+        ticket = claim(job)
 
-    refined = disband(crew, job, refined)
-    found = close_gaps(batch, counts) if is_caller else 0
+    refined = collect(threads, job, refined)
+    found = close_gaps(batch, counts) if is_caller(threads) else 0
     return found, refined, not outcome.wrong_guesses
 
 

@@ -12,9 +12,10 @@ from facesieve.engines.cpu.isa import PATH
 from facesieve.engines.cpu.plan import Job, Plan, plan_for
 from facesieve.engines.cpu.workspace import Workspace, padded_queries, workspace_for
 from facesieve.errors import InputError
+from facesieve.native.cores import cores
 from facesieve.native.interrupts import interruptible
 from facesieve.native.jit import frozen
-from facesieve.native.threads import cores, crew
+from facesieve.native.threads import up_to
 from facesieve.sieve import Hits, Rows, Stats, TopK, hits_wanted
 from facesieve.sieve.bound import QueryTerms
 from facesieve.sieve.encode import coarse_queries
@@ -108,7 +109,7 @@ def _search_batch(rows: Rows, top: TopK, mask: np.ndarray | None, prepared: _Pre
     passes = refined = 0
     while True:
         found, newly_refined, guesses_held = search(
-            top.batch, layout.shape, *encoded, allowed, settings, guessing, memory, counts, crew(threads)
+            top.batch, layout.shape, *encoded, allowed, settings, guessing, memory, counts, up_to(threads)
         )
         passes += plan.teams
         refined += newly_refined
