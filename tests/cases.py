@@ -90,7 +90,10 @@ def never_climb(monkeypatch):
 
     def stubborn(job):
         plan = plan_for(job)
-        return plan._replace(hits=0, dense=False, costs=plan.costs._replace(climbs=(np.inf,) * 5))
+        few = min(plan.postponed, 50)  # so that the list of postponed rows fills
+        return plan._replace(
+            hits=0, dense=False, postponed=few, costs=plan.costs._replace(climbs=(np.inf,) * 5)
+        )
 
     monkeypatch.setattr(engine, "plan_for", stubborn)
     monkeypatch.setattr(engine, "_prepare", getattr(engine._prepare, "__wrapped__", engine._prepare))

@@ -156,7 +156,7 @@ def main():
     options, ratios = parser.parse_args(), []
     print(f"{THREADS} threads, {fs.CpuEngine.path}")
     print(
-        "type, model, d, metric, K, rows, threshold; then for each batch: the ratio (our ms / the fastest peer's ms)"
+        "type, model, d, metric, K, rows, threshold; then by batch: the ratio (our ms / the fastest peer ms)"
     )
     for suite in SUITES if options.suites == ["all"] else options.suites:
         if suite == "avx2" and fs.CpuEngine.path != "avx2":

@@ -61,7 +61,15 @@ class SpacedBlock(workspace._Block):
 
 def gaps(space, plan):
     """The offset of the line before each area of the workspace."""
-    own = [space.survivors, space.keys, space.rows, space.queue, space.interleaved, space.worker_size]
+    own = [
+        space.survivors,
+        space.keys,
+        space.rows,
+        space.queue,
+        space.postponed,
+        space.interleaved,
+        space.worker_size,
+    ]
     starts = [space.fine_codes, space.fine_terms, space.first_worker]
     starts += [
         space.first_worker + rank * space.worker_size + at for rank in range(plan.threads) for at in own

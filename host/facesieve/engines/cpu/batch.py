@@ -111,6 +111,7 @@ def search(
         worker.coarse_codes = pointer(coarse_codes, np.int8) + first * coarse_codes.shape[1]
         worker.coarse_terms = QueryTerms(coarse_terms)[first * MAX_STOPS]
         worker.full = plan.survivors
+        worker.postponing = plan.postponed
         worker.guessing = guessing
 
         _begin_queries(batch, rotation, team, worker, first)

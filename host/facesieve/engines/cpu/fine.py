@@ -78,8 +78,9 @@ def enqueue(worker: Worker, segment: Stored, strip: int, query: int, chosen: int
         lane = lowest_bit(chosen)
         chosen &= chosen - 1
         if worker.queued - worker.picked == QUEUE:
-            pick(worker, segment, np.int64(QUEUE // 2))
+            pick(worker, np.int64(QUEUE // 2))
         entry = worker.queue[worker.queued % QUEUE]
+        entry.segment = segment
         entry.index = strip + lane
         entry.query = query
         worker.queued += 1
@@ -91,13 +92,14 @@ def enqueue(worker: Worker, segment: Stored, strip: int, query: int, chosen: int
 
 
 @routine
-def pick(worker: Worker, segment: Stored, leaving: int) -> None:
+def pick(worker: Worker, leaving: int) -> None:
     """Test queued rows, oldest first, until only `leaving` are left."""
     width = worker.shape.fine_width
     passing_key = scratch(np.float32, 1)
     while worker.queued - worker.picked > leaving:
         entry = worker.queue[worker.picked % QUEUE]
         worker.picked += 1
+        segment = entry.segment
         codes = _codes(worker, segment, entry.index)
         row = segment.sketch.fine_terms[entry.index]
         terms = worker.fine_terms[entry.query]

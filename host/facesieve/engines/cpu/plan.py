@@ -34,6 +34,9 @@ _QUERY_BYTES = 10  # for each value of a query: its point in float64, and its co
 _HIT_BYTES = 32
 _SURVIVOR_BYTES = 8
 _SURVIVORS_EACH = 4  # for each of the K hits, before they are thinned
+_POSTPONING_QUERIES = 4  # more would fill the list long before the scan ends
+_MOST_POSTPONED = 1 << 16
+_STILL_WANTED = 0.6  # of the postponed rows, at the end
 _HITS_IN_RANGE = 16  # a threshold most often leaves no more
 _CHUNKS_EACH = 8  # at least, for each thread, so that they end together
 _LEAST_STRIPS = 8  # in a chunk
@@ -70,6 +73,7 @@ class Plan(NamedTuple):
     chunk: int  # rows
     hits: int  # expected for a query
     survivors: int  # that a thread holds for a query before it thins them
+    postponed: int  # rows that a thread may put off: see coarse.py
     dense: int  # whether K is so large a share of the rows that sieving them gains nothing
     sweep: int  # whether most rows are wanted, and many by several queries
     costs: Costs
@@ -106,6 +110,7 @@ def plan_for(job: Job) -> Plan:
 
     affordable = _MEMORY_BYTES // (_SURVIVOR_BYTES * teams * threads * queries)
     all_distances = job.rows * job.width * (_RESTORE_VALUE + queries * _EXACT_VALUE)
+    postponing = bool(job.stops) and k > 0 and queries <= _POSTPONING_QUERIES
     return Plan(
         teams=teams,
         queries=queries,
@@ -113,13 +118,14 @@ def plan_for(job: Job) -> Plan:
         chunk=chunk_strips * STRIP,
         hits=hits,
         survivors=min(survivors, affordable) + STRIP,
+        postponed=min(_MOST_POSTPONED, job.rows * queries) if postponing else 0,
         dense=1.2 * hits * queries * refine_row > all_distances,
         sweep=3 * hits * queries > 2 * job.rows,
-        costs=_costs(job, queries, read_byte, refine_row),
+        costs=_costs(job, queries, read_byte, refine_row, _STILL_WANTED if postponing else 1.0),
     )
 
 
-def _costs(job: Job, queries: int, read_byte: float, refine_row: float) -> Costs:
+def _costs(job: Job, queries: int, read_byte: float, refine_row: float, fetched_share: float) -> Costs:
     lanes = queries if queries <= NARROW else WIDE * math.ceil(queries / WIDE)
 
     def strip(codes: int, code_bytes: float, rate: int) -> float:
@@ -136,8 +142,8 @@ def _costs(job: Job, queries: int, read_byte: float, refine_row: float) -> Costs
     return Costs(
         lowest=min([fine, *coarse]),
         climbs=tuple(climbs),  # type: ignore[arg-type]
-        fetch_row=(job.fine_width + LINE) * _FETCH_BYTE,
-        pick_row=_PICK_ROW + job.fine_width / PATH.byte_rate,
+        fetch_row=fetched_share * (job.fine_width + LINE) * _FETCH_BYTE,
+        pick_row=_PICK_ROW + fetched_share * job.fine_width / PATH.byte_rate,
         refine_row=refine_row,
     )
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from facesieve.engines.cpu import ladder as ladders
-from facesieve.engines.cpu.coarse import sieve_coarse
+from facesieve.engines.cpu.coarse import resume, sieve_coarse
 from facesieve.engines.cpu.dense import refine_strip, sweep
 from facesieve.engines.cpu.fine import enqueue, pick, sieve_fine
 from facesieve.engines.cpu.ladder import Ladder
 from facesieve.engines.cpu.plan import CHUNK_STRIPS, Plan
-from facesieve.engines.cpu.survivors import thin
+from facesieve.engines.cpu.survivors import thin, thin_if_full
 from facesieve.engines.cpu.workspace import Team, Worker
 from facesieve.native.jit import inline
 from facesieve.native.memory import Pointer, acquire, fetch_add, pointer, scratch
@@ -37,9 +37,12 @@ def _live_rows(mask: np.ndarray, first_row: int, count: int) -> int:
 
 
 @inline
-def _thin_if_full(worker: Worker) -> None:
-    if worker.most > worker.full:
-        thin(worker, worker.full, worker.guessing != 0, worker.best.k)
+def _refresh_bars(worker: Worker, seen: int) -> None:
+    """The coarse test gains much from a true and fresh floor, which also helps the other threads."""
+    k = worker.best.k
+    eager = worker.shape.stop_count > 0 and seen >= _EAGER_ROWS * k
+    most = min(k // 4, worker.full) if eager else worker.full
+    thin(worker, most, worker.guessing != 0 and not eager, k)
 
 
 @inline
@@ -64,17 +67,18 @@ def _scan_chunk(
         elif live:
             for query in range(worker.queries):
                 enqueue(worker, segment, strip, query, live, live if query else 0)
-            _thin_if_full(worker)
+            thin_if_full(worker)
 
     for i in range(count):
         level = ladder.level
         if level < fine_level:
             lead = 1 + _LEAD_CODES // worker.shape.edges[level + 1]
-            queued = worker.queued
+            waiting = worker.queued + worker.postponed_count
             passed = sieve_coarse(
                 worker, segment, level, strips[i], lives[i], strips[min(i + lead, count - 1)]
             )
-            cost = count_bits(passed) * costs.fetch_row + (worker.queued - queued) * costs.pick_row
+            newly_waiting = worker.queued + worker.postponed_count - waiting
+            cost = count_bits(passed) * costs.fetch_row + newly_waiting * costs.pick_row
         elif level == fine_level:
             survived = worker.survived
             sieve_fine(worker, segment, strips[i], lives[i], strips[min(i + 1, count - 1)])
@@ -85,8 +89,10 @@ def _scan_chunk(
             refine_strip(worker, segment, strips[i], wanted)
             cost = 0.0
         ladders.step(ladder, plan, cost)
-        _thin_if_full(worker)
-    pick(worker, segment, np.int64(0))
+        thin_if_full(worker)
+        if worker.postponed_count > plan.postponed:
+            resume(worker)
+    pick(worker, np.int64(0))
 
 
 @inline
@@ -107,16 +113,17 @@ def scan(worker: Worker, team: Team, plan: Plan, mask: np.ndarray, length: int, 
         while chunk < earlier_chunks + chunks:
             start = (chunk - earlier_chunks) * plan.chunk
             stop = min(start + plan.chunk, segment.length)
-            # The coarse test gains much from a true and fresh floor, which also helps the other threads.
-            eager = worker.shape.stop_count > 0 and seen >= _EAGER_ROWS * k
-            most = min(k // 4, worker.full) if eager else worker.full
-            thin(worker, most, worker.guessing != 0 and not eager, k)
+            _refresh_bars(worker, seen)
             if not acquire(cancelled):
                 _scan_chunk(worker, plan, ladder, mask, segment, start, stop)
             seen += stop - start
             chunk = fetch_add(field(team, "next_chunk"), 1)
         earlier_chunks += chunks
 
+    if worker.postponed_count:
+        _refresh_bars(worker, seen)
+        resume(worker)
+        pick(worker, np.int64(0))
     own_hits = (k * seen + length - 1) // length  # other threads bring the rest of the K
     if plan.sweep and worker.guessing and worker.survived - worker.thinned > seen:
         sweep(worker, own_hits)

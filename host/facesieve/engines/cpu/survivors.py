@@ -99,6 +99,12 @@ def thin(worker: Worker, most: int, guessing: bool, wanted: int) -> None:
 
 
 @inline
+def thin_if_full(worker: Worker) -> None:
+    if worker.most > worker.full:
+        thin(worker, worker.full, worker.guessing != 0, worker.best.k)
+
+
+@inline
 def guesses_held(worker: Worker) -> bool:
     """Whether no bar has been above the true floor, once all of this thread's survivors are refined."""
     held = True

@@ -16,6 +16,7 @@ from facesieve.sieve.bound import QueryTerms
 from facesieve.sieve.candidates import Candidates
 from facesieve.sieve.layout import STRIP, Shape
 from facesieve.sieve.order import KEY_LANES
+from facesieve.sieve.rows import Stored
 
 QUEUE = 16  # rows that wait for their fine codes to arrive; a power of two
 
@@ -40,8 +41,19 @@ class Survivors(Record):
 
 
 class Queued(Record):
-    index: int  # of a row, in the segment that is being scanned
+    """A row that waits for its fine test."""
+
+    segment: Stored
+    index: int
     query: int
+
+
+class Postponed(Record):
+    """A row that only just passed the coarse test."""
+
+    row: np.int32
+    query: np.int32
+    key: np.float32  # less the query's bias
 
 
 class Worker(Record):
@@ -61,6 +73,9 @@ class Worker(Record):
     refined_share: float  # of the survivors that were last thinned
     interleaved: Bytes  # room for one strip's fine codes
     queue: Queued
+    postponed: Postponed
+    postponing: int
+    postponed_count: int
     # Running counts
     queued: int
     picked: int  # from the queue
@@ -82,6 +97,7 @@ class Workspace(NamedTuple):
     keys: int
     rows: int
     queue: int
+    postponed: int
     interleaved: int
     room: int  # for one query's survivors, in rows
 
@@ -108,6 +124,8 @@ def workspace_for(plan: Plan, fine_width: int) -> Workspace:
     keys = worker.take(plan.queries * room * 4)
     rows = worker.take(plan.queries * room * 4)
     queue = worker.take(QUEUE * Queued.dtype.itemsize)
+    postponed_room = plan.postponed + plan.queries * STRIP if plan.postponed else 0
+    postponed = worker.take(postponed_room * Postponed.dtype.itemsize)
     interleaved = worker.take(STRIP * fine_width)
 
     team = _Block(Team.dtype)
@@ -125,6 +143,7 @@ def workspace_for(plan: Plan, fine_width: int) -> Workspace:
         keys=keys,
         rows=rows,
         queue=queue,
+        postponed=postponed,
         interleaved=interleaved,
         room=room,
     )
@@ -151,6 +170,8 @@ def new_worker(space: Workspace, team: Team, rank: int, queries: int) -> Worker:
     worker.fine_terms = QueryTerms(shared + space.fine_terms)
     worker.survivors = Survivors(own + space.survivors)
     worker.queue = Queued(own + space.queue)
+    worker.postponed = Postponed(own + space.postponed)
+    worker.postponed_count = 0
     worker.interleaved = own + space.interleaved
     worker.most = worker.queued = worker.picked = worker.survived = worker.thinned = worker.refined = 0
     worker.refined_share = 0.0
