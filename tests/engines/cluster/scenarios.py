@@ -88,7 +88,7 @@ def local():
     feature = twins.galleries[1].get(id).values.tobytes()
 
     def holds(shard):
-        return any(feature in x.columns["originals"].tobytes() for x in shard._segments.values())
+        return any(feature in x.values.tobytes() for x in shard._segments.values())
 
     assert sum(twins.ask_actors(holds)) == 1
     twins.remove([id])
@@ -107,6 +107,14 @@ def local():
         twins.agree()
     module.Shard = sound
     twins.agree()
+
+    # One that hangs is replaced.
+    engine.timeout = 10
+    stopped = twins.ask_actors(lambda _: os.getpid())[0]
+    os.kill(stopped, signal.SIGSTOP)
+    twins.agree(SEARCHES[:1])
+    assert stopped not in twins.ask_actors(lambda _: os.getpid())
+    engine.timeout = 120
 
     pids = twins.ask_actors(lambda _: os.getpid())
     engine.close()

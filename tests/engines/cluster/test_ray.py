@@ -50,7 +50,9 @@ def test_in_a_network_of_its_own(scenario):
     assert "passed" in done.stdout.splitlines(), done.stdout[-3000:] + done.stderr[-5000:]
 
 
-@pytest.mark.parametrize("arguments", [{"shards": 0}, {"shards": 1.5}, {"address": 6379}, {"address": ""}])
+@pytest.mark.parametrize(
+    "arguments", [{"shards": 0}, {"shards": 1.5}, {"address": 6379}, {"address": ""}, {"timeout": 0}]
+)
 def test_bad_arguments_are_refused_before_ray_starts(arguments):
     with pytest.raises(fs.InputError, match=next(iter(arguments))):
         fs.RayEngine(**arguments)

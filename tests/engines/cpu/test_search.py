@@ -240,7 +240,9 @@ def test_asking_for_more_groups_than_there_are_costs_nothing(large):
     assert ten.stats.refined == five.stats.refined < len(rows) / 10
 
 
-def test_ctrl_c_ends_a_long_search(large, monkeypatch):
+def test_ctrl_c_ends_a_long_search(large, monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     rows, queries, _ = large
     kernel, outcomes, interrupted = batch.search, [], threading.Event()
 
