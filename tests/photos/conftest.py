@@ -13,6 +13,12 @@ def pipeline():
     return Pipeline.load(models.folder())
 
 
+@pytest.fixture(scope="session", params=["mtcnn", "yunet"])
+def each_pipeline(request, pipeline, shared_data):
+    """The test models, and then the default detector with a second embedder."""
+    return pipeline if request.param == "mtcnn" else Pipeline.load(shared_data / "models" / "espmbf")
+
+
 @pytest.fixture(scope="session")
 def lfw(shared_data):
     """Folders of people whose photos each show one face."""

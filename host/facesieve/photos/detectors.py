@@ -11,6 +11,8 @@ from facesieve.photos.network import Network
 class WholePicture:
     """No detector: the picture is the face."""
 
+    surely_upright = 0.0  # nothing could tell otherwise
+
     def __init__(self, part: Part | None = None) -> None:
         pass
 
@@ -24,6 +26,9 @@ class YuNet:
     SIDE = 1280  # a larger picture is shrunk to this
     LARGEST = 300  # pixels: it was trained on no larger face, so it also looks at each quarter of the size
     STRIDES = (8, 16, 32)
+
+    surely_upright = 0.92  # turned faces of LFW, ORL and CUFS, sharp or blurred, scored up to 0.91
+    understates_tilt = True  # its points show about a third of a head's tilt
 
     def __init__(self, part: Part) -> None:
         self._network = part.network(any_size=True)
@@ -70,6 +75,8 @@ class Mtcnn:
 
     SMALLEST = 40  # pixels, or a 32nd of the picture's longer side if that is more
     STEP = 0.709  # between the scales that P-Net sees
+
+    surely_upright = 0.9995  # turned faces of LFW, ORL and CUFS scored up to 0.9991
 
     def __init__(self, part: Part) -> None:
         self._propose, self._refine, self._output = (part.network(index) for index in range(3))

@@ -1,5 +1,6 @@
 """What detectors and embedders exchange. A picture is uint8 RGB, (height, width, 3)."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
@@ -66,6 +67,12 @@ class Crop:
 
 
 class Detector(Protocol):
+    """Its scores run from 0 to 1, and are higher for an upright face than for the same face turned.
+
+    Two optional attributes guide the check of which way up a face is. `surely_upright` is a score that no
+    turned face reaches. `understates_tilt` is true if its points stay nearly level on a tilted head.
+    """
+
     def detect(self, picture: np.ndarray) -> list[Face]:
         """Each face once. Several threads call this at a time."""
 
@@ -99,6 +106,15 @@ def cut(picture: np.ndarray, box: np.ndarray, size: tuple[int, int]) -> np.ndarr
         inside, part = part, np.zeros((height, width, 3), np.uint8)
         part[max(0, -top) :, max(0, -left) :][: inside.shape[0], : inside.shape[1]] = inside
     return resized(part, size)
+
+
+def square(picture: np.ndarray, centre: np.ndarray, length: float, side: int) -> np.ndarray:
+    """The square of `length` pixels around `centre`, resized to `side`."""
+    return cut(picture, np.concatenate([centre - length / 2, centre + length / 2]), (side, side))
+
+
+def nearest(faces: list[Face], point: np.ndarray) -> Face:
+    return min(faces, key=lambda face: math.dist(face.centre, point))
 
 
 def suppress(boxes: np.ndarray, scores: np.ndarray, overlap: float) -> np.ndarray:

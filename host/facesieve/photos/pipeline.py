@@ -4,17 +4,18 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import islice
 from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
-import cv2
 import numpy as np
 
 from facesieve.errors import InputError
 from facesieve.native.threads import cores
 from facesieve.photos import models
-from facesieve.photos.faces import Detector, Embedder, Face
+from facesieve.photos.faces import Detector, Embedder, Face, nearest
 from facesieve.photos.pictures import MAX_PIXELS, PhotoLike, is_photo, read_picture
+from facesieve.photos.upright import InDoubtError, find_faces, stand_upright, straightened
 from facesieve.standard import Features
 
 Choice = Literal["one", "largest", "central", "all"]
@@ -30,6 +31,7 @@ class Found(NamedTuple):
     features: np.ndarray  # (faces, d)
     boxes: np.ndarray  # (faces, 4), as fractions of the upright photo's width and height
     problem: str | None = None
+    turns: int = 0  # quarter turns anticlockwise that made the photo upright, beyond what its EXIF said
 
 
 class Pipeline:
@@ -93,45 +95,46 @@ class Pipeline:
             yield from batch
 
     def faces(self, picture: np.ndarray) -> list[Face]:
-        """A still picture's faces, from left to right."""
-        faces = self.detector.detect(picture)
-        if not faces:  # detectors miss a face that fills its picture
-            edge = max(picture.shape) // 4
-            framed = cv2.copyMakeBorder(
-                picture, edge, edge, edge, edge, cv2.BORDER_CONSTANT, value=(128,) * 3
-            )
-            faces = [
-                Face(box - edge, score, None if points is None else points - edge)
-                for box, score, points in self.detector.detect(framed)
-            ]
-        return sorted(faces, key=lambda face: face.centre[0])
+        """The faces of a uint8 RGB picture as it lies, from left to right."""
+        return find_faces(self.detector, picture)
+
+    def straight_crop(self, picture: np.ndarray, face: Face) -> np.ndarray:
+        """What the embedder takes for `face`, however it is turned. Doubt of that is an InDoubtError."""
+        return self.embedder.crop(*straightened(self.detector, picture, face))
 
     def _batch(self, photos: Sequence[PhotoLike], choice: Choice) -> list[Found]:
-        crops, found, nothing = [], [], np.empty((0, 4))
-        for photo in photos:
-            try:
-                picture = read_picture(photo, self.max_pixels)
-                size = np.array(picture.shape[1::-1])
-                faces = _chosen(self.faces(picture), choice, size)
-            except InputError as error:
-                found.append(Found(nothing, nothing, str(error)))
-                continue
-            crops += [self.embedder.crop(picture, face) for face in faces]
-            found.append(Found(nothing, np.array([face.box for face in faces]) / np.tile(size, 2)))
+        """The faces of several photos are embedded together, which is faster than one by one."""
+        cut_out = [self._cut_out(photo, choice) for photo in photos]
+        crops = [crop for _, own in cut_out for crop in own]
         batches = (np.stack(crops[first : first + _BATCH]) for first in range(0, len(crops), _BATCH))
         rows = (row for batch in batches for row in self.embedder.embed(batch))
-        return [each._replace(features=np.array(list(islice(rows, len(each.boxes))))) for each in found]
+        return [found._replace(features=np.array(list(islice(rows, len(own))))) for found, own in cut_out]
+
+    def _cut_out(self, photo: PhotoLike, choice: Choice) -> tuple[Found, list[np.ndarray]]:
+        """All that is found in a photo but its features, and the crops that will give those."""
+        try:
+            upright = stand_upright(self.detector, read_picture(photo, self.max_pixels))
+            size = np.array(upright.picture.shape[1::-1])
+            boxes, crops = [], []
+            for face in _chosen(upright.faces, choice, size):
+                cut = self.embedder.crop if face is upright.straight else self.straight_crop
+                with suppress(InDoubtError):  # one face in doubt does not spoil a group
+                    crops.append(cut(upright.picture, face))
+                    boxes.append(face.box / np.tile(size, 2))
+            if not crops:
+                raise InDoubtError
+        except InputError as error:
+            return Found(np.empty(0), np.empty((0, 4)), str(error)), []
+        return Found(np.empty(0), np.array(boxes), turns=upright.turns), crops
 
 
 def _chosen(faces: list[Face], choice: Choice, size: np.ndarray) -> list[Face]:
-    if not faces:
-        raise InputError("no face was found")
     if choice == "one" and len(faces) > 1:
         raise InputError(f"{len(faces)} faces where one is expected: crop it, or choose with --face")
     if choice == "largest":
         return [max(faces, key=lambda face: face.size)]
     if choice == "central":
-        return [min(faces, key=lambda face: float(np.hypot(*(face.centre - size / 2))))]
+        return [nearest(faces, size / 2)]
     return faces
 
 
