@@ -78,17 +78,26 @@ def video(pipeline, options, scratch):
         start = time.perf_counter()
         frames = [step.sightings for step in watch]
         rates.append(len(frames) / (time.perf_counter() - start))
+    # No tracker can name someone whose photo is too unlike the enrolled one.
+    matches = gallery.identify(
+        pipeline.features([w.photo for w in walks], "central"), min_similarity=THRESHOLD
+    )
+    nameable = [
+        w for w, match in zip(walks, matches, strict=True) if match and match.subject == w.photo.parent.name
+    ]
     followed, known, named, wrong = defaultdict(set), 0, 0, 0
-    for sightings, truth in zip(frames, truths, strict=True):
+    for number, (sightings, truth) in enumerate(zip(frames, truths, strict=True)):
+        present = {walk.photo.parent.name for walk in nameable if number in walk.frames}
         for track, box, match in sightings:
             person = scenes.who(box, truth)
             followed[track].add(person)
-            known += person not in (x.name, y.name)
-            named += bool(match) and match.subject == person
+            known += person in present
+            named += person in present and bool(match) and match.subject == person
             wrong += bool(match) and match.subject != person
     swapped = sum(len(each) > 1 for each in followed.values())
     print(f"video: {median(rates):.0f} frames/s; {swapped} of {watch.tracks} tracks changed person;", end=" ")
-    print(f"{wrong} wrong names; {named / known:.0%} of known faces named;", end=" ")
+    print(f"{wrong} wrong names; {named} of {known} = {named / known:.1%} of the sightings", end=" ")
+    print(f"of the {len(nameable)} photos that match at all are named;", end=" ")
     print(f"embedded {watch.embedded} of {watch.faces} faces = {watch.embedded / watch.faces:.1%}")
 
 

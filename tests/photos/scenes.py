@@ -1,8 +1,10 @@
 """Clips in which LFW's heads move about, with the truth of who is where."""
 
+import time
 from fractions import Fraction
 from typing import NamedTuple
 
+import av
 import cv2
 import numpy as np
 
@@ -55,6 +57,18 @@ def write(path, walks, count, seed=0):
             append(Frame(number, number / RATE, picture))
             truths.append(truth)
     return truths
+
+
+def encode(target, pictures, form=None, rate=100, pause=0, prepare=None):
+    """Save `pictures` as H.264. `prepare` may change the container and its stream first."""
+    with av.open(str(target), "w", form, container_options={"flush_packets": "1"}) as container:
+        stream = container.add_stream("h264", rate, {"tune": "zerolatency", "crf": "15"})
+        stream.height, stream.width = pictures[0].shape[:2]
+        if prepare:
+            prepare(container, stream)
+        for picture in pictures:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")))
+            time.sleep(pause)
 
 
 def who(box, truth):

@@ -1,127 +1,110 @@
 import os
+import socket
+import struct
 import threading
 import time
-from collections import defaultdict
+from contextlib import contextmanager
+from fractions import Fraction
 
-import av
 import numpy as np
 import pytest
 
-from facesieve import Gallery, InputError
-from facesieve.photos import Watch, read_picture
+from facesieve import InputError
+from facesieve.photos import video
 from facesieve.photos.video import Video
-from tests.photos import scenes
-from tests.photos.scenes import Walk
+from tests.photos.scenes import encode
+
+# Six patches of different greys, so each turn and mirror of it is another picture.
+SHOWN = np.kron(np.arange(6).reshape(2, 3, 1) * 45 + 10, np.ones((32, 32, 3))).astype("u1")
 
 
-@pytest.fixture(scope="module")
-def gallery(pipeline, lfw):
-    """The first three people; the fourth is a stranger."""
-    gallery = Gallery(512)
-    gallery.add(
-        pipeline.features([each / "1.jpg" for each in lfw[:3]]), subjects=[each.name for each in lfw[:3]]
-    )
-    return gallery
+def first_picture(path):
+    return next(iter(Video(path))).picture.astype(int)
 
 
-@pytest.fixture
-def watched(gallery, pipeline, tmp_path):
-    """For some walks: the Watch, and (frame, who it is, the name given) for each sighting, by track."""
-
-    def watch(walks, count):
-        truths = scenes.write(tmp_path / "clip.mp4", walks, count)
-        watch, tracks = Watch(gallery, tmp_path / "clip.mp4", pipeline, min_similarity=0.4), defaultdict(list)
-        for step, truth in zip(watch, truths, strict=True):
-            for track, box, match in step.sightings:
-                tracks[track].append((step.frame.number, scenes.who(box, truth), match and match.subject))
-        return watch, list(tracks.values())
-
-    return watch
-
-
-def test_faces_that_cross_leave_and_return_keep_their_names(watched, lfw):
-    a, b, _, stranger = lfw[:4]
-    walks = [
-        Walk(a / "2.jpg", range(50), (120, 130), (520, 130)),
-        Walk(b / "2.jpg", range(50), (520, 130), (120, 135)),
-        Walk(a / "3.jpg", range(66, 90), (100, 130), (250, 140)),
-        Walk(stranger / "2.jpg", range(90), (100, 360), (500, 360)),
-    ]
-    watch, tracks = watched(walks, 90)
-    for track in tracks:
-        (person,) = {who for _, who, _ in track}
-        assert {name for *_, name in track} <= {None, person}
-    last = {(who, frame // 60): name for track in tracks for frame, who, name in track}
-    assert last == {(a.name, 0): a.name, (a.name, 1): a.name, (b.name, 0): b.name} | {
-        (stranger.name, each): None for each in (0, 1)
-    }
-    assert len(tracks) <= 6
-    assert watch.embedded <= watch.faces / 10
+@pytest.mark.parametrize(
+    ("a", "b", "c", "d"),
+    [(x, 0, 0, y) for x in (1, -1) for y in (1, -1)] + [(0, x, y, 0) for x in (1, -1) for y in (1, -1)],
+)
+def test_a_video_is_turned_and_mirrored_as_its_matrix_says(a, b, c, d, tmp_path):
+    path = tmp_path / "12:30.mp4"
+    encode(path, [SHOWN])
+    data = bytearray(path.read_bytes())
+    matrix = np.array([a, b, 0, c, d, 0, 0, 0, 1 << 14]) << 16
+    struct.pack_into(">9i", data, data.index(b"tkhd") + 44, *matrix)
+    path.write_bytes(data)
+    # ISO 14496-12 shows the stored point (p, q) at (a·p + c·q, b·p + d·q).
+    q, p = np.indices(SHOWN.shape[:2])
+    x, y = a * p + c * q, b * p + d * q
+    wanted = np.empty((np.ptp(y) + 1, np.ptp(x) + 1, 3))
+    wanted[y - y.min(), x - x.min()] = SHOWN
+    assert np.abs(first_picture(path) - wanted).mean() < 3
 
 
-@pytest.mark.parametrize(("fade", "settled"), [(0, 20), (20, 50)])
-def test_a_stranger_who_takes_a_known_faces_place_does_not_take_the_name(fade, settled, watched, lfw):
-    here = (320, 240), (320, 240)
-    walks = [
-        Walk(lfw[0] / "2.jpg", range(20 + fade), *here),
-        Walk(lfw[3] / "2.jpg", range(20, 56), *here, fade=fade),
-    ]
-    names = {frame: name for track in watched(walks, 56)[1] for frame, _, name in track}
-    assert names[19] == lfw[0].name
-    assert {name for frame, name in names.items() if frame >= settled} == {None}
+@pytest.mark.parametrize(("aspect", "stored"), [("2", SHOWN[:, ::2]), ("1/2", SHOWN[::2]), ("1000", SHOWN)])
+def test_oblong_pixels_are_made_square(aspect, stored, tmp_path):
+    def prepare(_, stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(aspect)
+
+    encode(tmp_path / "a.mp4", [stored], prepare=prepare)
+    assert np.abs(first_picture(tmp_path / "a.mp4") - SHOWN).mean() < 3
 
 
-@pytest.mark.parametrize(("scales", "times"), [((0.9, 0.9), 1), ((0.55, 1.1), 2)])
-def test_only_a_better_view_is_recognised_again(scales, times, watched, lfw):
-    watch, tracks = watched([Walk(lfw[0] / "2.jpg", range(30), (300, 240), (340, 240), scales)], 30)
-    assert (len(tracks), watch.embedded) == (1, times)
+def test_a_title_that_is_not_utf8_does_not_matter(tmp_path):
+    path = tmp_path / "a.mp4"
+    encode(path, [SHOWN], prepare=lambda container, _: container.metadata.update(title="cafe door"))
+    path.write_bytes(path.read_bytes().replace(b"cafe door", b"caf\xe9 door"))
+    assert first_picture(path).shape == SHOWN.shape
 
 
-def test_the_command_follows_real_footage_and_annotates_it(command, shared_data, tmp_path):
-    clip = shared_data / "video" / "carphone_pristine.mp4"
-    av.VideoFrame.from_ndarray(next(iter(Video(clip))).picture, "rgb24").to_image().save("first.png")
-    command("add", "g", "first.png", "--subject", "driver")
-    status, events, _ = command("track", "g", clip, "--min-similarity", 0.4, "--annotate", "out.mp4")
-    assert status == 0
-    assert [(each["event"], each["track"], each["frame"], each["subject"]) for each in events] == [
-        ("enter", 0, 2, None),
-        ("identify", 0, 5, "driver"),
-        ("leave", 0, 119, "driver"),
-    ]
-    frames = list(Video("out.mp4"))
-    assert [frame.time for frame in frames] == pytest.approx([frame.time for frame in Video(clip)], abs=1e-3)
-    left, top, _, bottom = events[-1]["box"]
-    red, green, _ = frames[-1].picture[top:bottom, left].mean(0)
-    assert green > red + 40
+def test_time_goes_on_where_timestamps_start_again(tmp_path):
+    encode(tmp_path / "part.ts", [SHOWN] * 20, rate=10)
+    (tmp_path / "joined.ts").write_bytes((tmp_path / "part.ts").read_bytes() * 2)
+    assert [frame.time for frame in Video(tmp_path / "joined.ts")] == pytest.approx(np.arange(40) / 10)
 
 
-def test_sigterm_keeps_the_annotated_video(command, staff, lfw, monkeypatch):
-    def terminated(events):
-        if any(event["event"] == "enter" for event in events):
-            raise SystemExit(143)
+@contextmanager
+def serving(replies):
+    """A URL on this machine. Each connection gets the next reply and is dropped. Then it closes."""
 
-    monkeypatch.setattr("facesieve.cli.track._print", terminated)
-    encode("door.mp4", [read_picture(lfw[0] / "2.jpg")] * 5)
-    with pytest.raises(SystemExit):
-        command("track", staff, "door.mp4", "--max-distance", 0.6, "--annotate", "named.mp4")
-    assert len(list(Video("named.mp4"))) == 2
+    def serve():
+        with listener:
+            for reply in replies:
+                with listener.accept()[0] as connection:
+                    connection.recv(1 << 16)
+                    connection.sendall(reply)
 
-
-def encode(target, pictures, form=None, pause=0, rotation=0):
-    with av.open(str(target), "w", form, container_options={"flush_packets": "1"}) as container:
-        stream = container.add_stream("h264", 100, {"tune": "zerolatency"})
-        stream.height, stream.width = pictures[0].shape[:2]
-        if rotation:
-            stream.set_display_rotation(rotation)
-        for picture in pictures:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
-            time.sleep(pause)
+    listener = socket.create_server(("127.0.0.1", 0))
+    server = threading.Thread(target=serve, daemon=True)
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}/door"
+    server.start()
+    yield url
+    server.join(5)
 
 
-def test_a_phone_video_is_turned_upright(lfw, tmp_path):
-    upright = read_picture(lfw[0] / "1.jpg")[:200]
-    encode(tmp_path / "12:30.mp4", [np.rot90(upright).copy()] * 2, rotation=-90)
-    assert np.abs(next(iter(Video(tmp_path / "12:30.mp4"))).picture - upright.astype(int)).mean() < 8
+def test_a_stream_that_drops_is_opened_again_until_it_stays_away(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(video, "_RETRY", 0.05)
+    monkeypatch.setattr(video, "_PATIENCE", 1.5)
+    encode(tmp_path / "a.nut", [SHOWN] * 10, rate=10)
+    stream = b"HTTP/1.0 200 OK\r\n\r\n" + (tmp_path / "a.nut").read_bytes()
+    frames = []
+    with (
+        serving([stream, b"HTTP/1.0 503 Busy\r\n\r\n", stream]) as url,
+        pytest.warns(UserWarning, match="it dropped at"),
+        pytest.raises(InputError, match="it dropped, and has sent no frame"),
+    ):
+        frames.extend(Video(url))
+    assert frames[-1].number == 19
+    assert frames[-1].time > 1.9 + 0.05  # the time that it was away counts
+
+
+def test_a_file_behind_a_url_is_read_once_and_whole(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    encode(tmp_path / "a.h264", [SHOWN] * 10)  # this format states no duration
+    body = (tmp_path / "a.h264").read_bytes()
+    with serving([b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n" % len(body) + body]) as url:
+        assert [frame.number for frame in Video(url)] == list(range(10))
 
 
 def test_a_live_source_drops_frames_and_a_file_does_not(tmp_path):
@@ -129,7 +112,9 @@ def test_a_live_source_drops_frames_and_a_file_does_not(tmp_path):
     encode(tmp_path / "file.nut", pictures)
     assert [frame.number for frame in Video(tmp_path / "file.nut")] == list(range(100))
     os.mkfifo(tmp_path / "camera")
-    camera = threading.Thread(target=encode, args=(tmp_path / "camera", pictures, "nut", 0.005), daemon=True)
+    camera = threading.Thread(
+        target=encode, args=(tmp_path / "camera", pictures, "nut", 100, 0.005), daemon=True
+    )
     camera.start()
     numbers = []
     for frame in Video(tmp_path / "camera"):

@@ -34,6 +34,7 @@ def track(
     """Follow and name the faces in a video.
 
     It prints a line of JSON as each track enters, is identified and leaves. Ctrl-C ends it cleanly.
+    There is no liveness check: a printed photo or a screen is named like the person.
     """
     from facesieve.cli import inputs
     from facesieve.cli.queries import limits_of
@@ -62,7 +63,7 @@ def track(
                 _print(step.events)
                 if annotate:
                     record(step.frame._replace(picture=annotated(step)))
-                show(step.frame.time / watch.video.seconds if watch.video.seconds else 0)
+                show(min(1, step.frame.time / watch.video.seconds) if watch.video.seconds else 0)
         except (KeyboardInterrupt, SystemExit, FacesieveError) as error:
             if not watch.frames:
                 raise

@@ -1,28 +1,36 @@
-"""Naming the faces in a video. Each track is recognised on a thread of its own, not in each frame."""
+"""Naming the faces in a video. A track is recognised a few times, not in each frame."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+import math
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from facesieve.gallery import BaseGallery, Match
+from facesieve.gallery.base import distance_limit
 from facesieve.photos.faces import Face
 from facesieve.photos.pipeline import Pipeline, ahead
-from facesieve.photos.tracks import Follower, Track, likeness, qualities
+from facesieve.photos.tracks import Answer, Follower, Track, likeness, qualities
+from facesieve.photos.upright import InDoubtError
 from facesieve.photos.video import Frame, Video
-from facesieve.standard import Features
+from facesieve.standard import Features, compare
 
 Event = dict[str, Any]
 
-_CONFIRMED = 3  # sightings that make a track; fewer are a detector's slip
-_BETTER = 1.5  # times the quality of the recognised view
-_CHANGED = 0.5  # likeness to the recognised view, below which it may be someone else, as after a dissolve
-_REST = 12  # sightings between recognitions of a track
-_LAG = 3  # frames after which a file waits for an answer, so that its events do not depend on timing
+# A face with no name may be a detector's slip, until it has been seen in this many frames or for this long.
+_SURE_SIGHTINGS = 3
+_SURE_SECONDS = 0.2
+_REST = 0.2  # seconds between recognitions of a track, at the least
+_BETTER = 1.25  # times the quality of the best view so far, above which a track is recognised again
+_VOTES = 4  # recent answers that decide a track's name
+_INCUMBENT = 1.5  # times the weight of a vote for the name that the track has, so that it does not flicker
+_TOUCHING = 1.5  # face sizes between two faces' centres, within which one's crop may show the other
+_CHANGED = 0.5  # likeness to the last view, below which it may be someone else, as after a dissolve
 
 
 class Sighting(NamedTuple):
@@ -37,17 +45,20 @@ class Step(NamedTuple):
     events: list[Event]
 
 
+class _Vote(NamedTuple):
+    answer: Answer
+    quality: float
+
+
 @dataclass
 class _Person:
-    number: int
+    number: int | None = None  # none until the track has entered
     match: Match | None = None
-    answered: bool = False
-    named: bool = False  # ever
-    pending: Future[Match | None] | None = None
-    # Of the last recognition: its frame, the track's sightings by then, and the view.
-    frame: int = 0
-    sightings: int = 0
-    quality: float = 0.0
+    reported: Any = None  # the name in its last event
+    votes: deque[_Vote] = field(default_factory=lambda: deque(maxlen=_VOTES))  # the newest last
+    best_quality: float = 0.0  # of the views that were recognised
+    # The time and the look of the last of those views.
+    time: float = 0.0
     look: Any = None
 
 
@@ -64,98 +75,144 @@ class Watch:
         min_similarity: float | None = None,
         where: Any = None,
     ) -> None:
+        self._gallery = gallery
         self._pipeline = pipeline
-        self._identify: Callable[[Features], Any] = partial(
+        self._identify = partial(
             gallery.identify, max_distance=max_distance, min_similarity=min_similarity, where=where
         )
         # A wrong model or threshold fails now, not at the first face, and the search kernels get loaded.
-        self._recognise(
-            np.random.default_rng(0).integers(0, 256, (*pipeline.embedder.crop.size[::-1], 3), "u1")
-        )
+        noise = np.random.default_rng(0).integers(0, 256, (1, *pipeline.embedder.crop.size[::-1], 3), "u1")
+        self._match(pipeline.embedder.embed(noise)[0])
+        self._limit = distance_limit(gallery.metric, max_distance, min_similarity)
         self.video = Video(source)
         self.frames = self.faces = self.tracks = self.embedded = 0
-        self._people: dict[Track, _Person] = {}
-        self._last: Frame
-        self._follower = Follower()
-        self._pool = ThreadPoolExecutor(1, "facesieve-recognise")
+        self._follower = Follower(self._recognise, self._closeness)
+        self._people: dict[Track, _Person] = defaultdict(_Person)
+        self._last: Frame | None = None
 
     def __iter__(self) -> Iterator[Step]:
         def detect(frame: Frame) -> tuple[Frame, list[Face]]:
             return frame, self._pipeline.detector.detect(frame.picture)
 
-        with self._pool:
-            for frame, faces in map(detect, self.video) if self.video.live else ahead(detect, self.video):
-                yield self._step(frame, faces)
+        for frame, faces in map(detect, self.video) if self.video.live else ahead(detect, self.video):
+            yield self._step(frame, faces)
 
     def finish(self) -> list[Event]:
         """The events that end the tracks still open after the last step."""
-        return [event for track in list(self._people) for event in self._leave(track, self._last)]
+        return self._leave(list(self._people), self._last) if self._last else []
 
     def _step(self, frame: Frame, faces: list[Face]) -> Step:
+        interval = frame.time - self._last.time if self._last else float(1 / self.video.rate)
+        self._last = frame
+        self.frames += 1
+        self.faces += len(faces)
         seen, ended = self._follower.step(frame, faces)
-        self.frames, self.faces, self._last = self.frames + 1, self.faces + len(faces), frame
-        events = [event for track in ended if track in self._people for event in self._leave(track, frame)]
-        for track, person in self._people.items():
-            if person.pending and (
-                person.pending.done() if self.video.live else frame.number >= person.frame + _LAG
-            ):
-                events += self._answer(track, frame)
-        sightings = []
-        for track, quality in zip(seen, qualities(frame.picture, faces), strict=True):
-            if track.sightings < _CONFIRMED:
-                continue
-            if track not in self._people:
-                self._people[track] = _Person(self.tracks)
-                self.tracks += 1
-                events.append(self._event("enter", track, frame))
+        events, sightings = self._leave(ended, frame), []
+        for track, quality in zip(seen, qualities(frame.picture, [each.face for each in seen]), strict=True):
+            self._update(self._people[track], track, frame, quality)
+        self._settle_rivals()
+        for track in seen:
             person = self._people[track]
-            if _due(person, track, frame, quality):
-                crop = self._pipeline.embedder.crop(frame.picture, track.face)
-                person.pending = self._pool.submit(self._recognise, crop)
-                person.frame, person.sightings = frame.number, track.sightings
-                person.quality, person.look = quality, track.look
-                self.embedded += 1
+            name = name_of(person.match)
+            if person.number is None:
+                sure = track.sightings >= _SURE_SIGHTINGS or track.sightings * interval >= _SURE_SECONDS
+                if not (sure or person.match):
+                    continue
+                person.number = self.tracks
+                self.tracks += 1
+                events.append(_event("enter", person.number, track, frame, None))
+                events.append(_event("identify", person.number, track, frame, person.match))
+            elif name != person.reported:
+                events.append(_event("identify", person.number, track, frame, person.match))
+            person.reported = name
             sightings.append(Sighting(person.number, _box(track), person.match))
         return Step(frame, sightings, events)
 
-    def _recognise(self, crop: np.ndarray) -> Match | None:
-        embedder = self._pipeline.embedder
-        return self._identify(Features(embedder.embed(crop[None])[0], model=embedder.model))
+    def _update(self, person: _Person, track: Track, frame: Frame, quality: float) -> None:
+        """Take in the answer for this frame, if the track has one or is due for one."""
+        answer = track.answers[-1]
+        if answer.frame != frame.number:
+            fresh = self._recognise(frame, track.face) if _is_due(person, track, frame, quality) else None
+            if fresh is None:
+                return
+            track.answers.append(answer := fresh)
+        person.time, person.look = frame.time, track.look
+        person.best_quality = max(person.best_quality, quality)
+        person.votes.append(_Vote(answer, quality))
+        person.match = self._elect(person)
 
-    def _answer(self, track: Track, frame: Frame) -> list[Event]:
-        """Take the answer that is pending, if any. It is an event if it is the first or changes the name."""
-        person = self._people[track]
-        if not person.pending:
-            return []
-        match = person.pending.result()
-        news = not person.answered or name_of(match) != name_of(person.match)
-        person.match, person.answered, person.pending = match, True, None
-        person.named |= match is not None
-        return [self._event("identify", track, frame)] if news else []
+    def _elect(self, person: _Person) -> Match | None:
+        """The answer that most of the recent views of the newest face gave, weighted by their quality.
 
-    def _leave(self, track: Track, frame: Frame) -> list[Event]:
-        events = [*self._answer(track, frame), self._event("leave", track, frame)]
-        del self._people[track]
+        So one poor view does not lose a name, and a stranger does not gain one by being tried many times.
+        """
+        *earlier, newest = person.votes
+        votes = [vote for vote in earlier if self._closeness(vote.answer, newest.answer) > 0] + [newest]
+        weights: dict[Any, float] = defaultdict(float)
+        matches = {}
+        for answer, quality in votes:
+            name = name_of(answer.match)
+            weights[name] += quality**2 * (_INCUMBENT if name == name_of(person.match) else 1)
+            matches[name] = answer.match
+        return matches[max(weights, key=weights.__getitem__)]
+
+    def _settle_rivals(self) -> None:
+        """The crop of a half-hidden face can get the name of the face in front. The closer match keeps it."""
+        named = [(person.match, track) for track, person in self._people.items() if person.match]
+        named.sort(key=lambda each: each[0].distance)
+        for (match, track), (rival_match, rival) in combinations(named, 2):
+            touching = math.dist(track.face.centre, rival.face.centre) < _TOUCHING * track.face.size
+            if touching and name_of(match) == name_of(rival_match):
+                self._people[rival].match = None
+                self._people[rival].votes.clear()
+                rival.answers[-1] = rival.answers[-1]._replace(match=None)
+
+    def _recognise(self, frame: Frame, face: Face) -> Answer | None:
+        try:
+            crop = self._pipeline.straight_crop(frame.picture, face)
+        except InDoubtError:
+            return None
+        self.embedded += 1
+        feature = self._pipeline.embedder.embed(crop[None])[0]
+        return Answer(frame.number, feature, self._match(feature))
+
+    def _match(self, feature: np.ndarray) -> Any:
+        return self._identify(Features(feature, model=self._pipeline.embedder.model))
+
+    def _closeness(self, a: Answer, b: Answer) -> float:
+        """Two views are of one person if they got one name or, failing names, pass the threshold for one."""
+        distance = compare(a.feature, b.feature, self._gallery.metric, self._gallery.s, self._gallery.c)
+        both_named = a.match and b.match
+        same = name_of(a.match) == name_of(b.match) if both_named else distance <= self._limit
+        return 1 / (1 + abs(distance)) if same else 0
+
+    def _leave(self, tracks: list[Track], frame: Frame) -> list[Event]:
+        events = []
+        for track in tracks:
+            person = self._people.pop(track)
+            if person.number is not None:
+                events.append(_event("leave", person.number, track, frame, person.match))
         return events
 
-    def _event(self, kind: str, track: Track, frame: Frame) -> Event:
-        person = self._people[track]
-        where = {"frame": frame.number, "time": round(frame.time, 3), "box": _box(track)}
-        who = person.match._asdict() if person.match else dict.fromkeys(Match._fields)
-        return {"event": kind, "track": person.number} | where | who
 
-
-def _due(person: _Person, track: Track, frame: Frame, quality: float) -> bool:
-    if person.look is None:
-        return True
-    if person.pending or track.sightings < person.sightings + _REST:
+def _is_due(person: _Person, track: Track, frame: Frame, quality: float) -> bool:
+    """Whether to recognise a track again."""
+    rested = frame.time - person.time
+    if rested < _REST:
         return False
-    if quality > _BETTER * person.quality:
+    if name_of(track.answers[-1].match) != name_of(person.match):  # it was outvoted: ask until they agree
         return True
-    # A stranger has no name to check, and each try would be one more chance of a false match.
-    if not person.named or quality < person.quality / _BETTER:
-        return False
+    if quality > _BETTER * person.best_quality:
+        return True
+    if person.match is None:  # a stranger's tries grow ever further apart
+        return rested > person.time - track.first_seen
     return likeness(person.look, frame.picture, track.face.centre, track.face.size) < _CHANGED
+
+
+def _event(kind: str, number: int, track: Track, frame: Frame, match: Match | None) -> Event:
+    where = {"frame": frame.number, "time": round(frame.time, 3), "box": _box(track)}
+    who = match._asdict() if match else dict.fromkeys(Match._fields)
+    return {"event": kind, "track": number} | where | who
 
 
 def _box(track: Track) -> list[int]:
