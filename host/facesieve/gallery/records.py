@@ -7,6 +7,7 @@ import numpy as np
 import orjson
 
 from facesieve.errors import StorageError
+from facesieve.gallery import allowance
 from facesieve.gallery.labels import BLANK
 from facesieve.native.jit import kernel
 
@@ -28,8 +29,11 @@ class Records:
     @classmethod
     def copy(cls, text: np.ndarray, spans: np.ndarray, rows: np.ndarray) -> "Records":
         lines = np.empty(_LINE * len(rows), np.uint8)
-        while (size := _copy(text, spans, rows, lines)) > len(lines):
+        size = _copy(text, spans, rows, lines)
+        allowance.spend(len(rows), size)
+        while size > len(lines):
             lines = np.empty(size, np.uint8)
+            size = _copy(text, spans, rows, lines)
         if size < 0:
             raise _damaged()
         return cls(len(rows), lines[:size])
