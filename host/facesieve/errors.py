@@ -2,10 +2,28 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal, TypeVar
+
+Interface = Literal["python", "shell", "http"]
+Self = TypeVar("Self", bound="FacesieveError")
 
 
 class FacesieveError(Exception):
-    """The base of all the product's errors."""
+    """The base of all the product's errors: a cause, and perhaps advice in each interface's own terms."""
+
+    def __init__(self, cause: object = "", *, python: str = "", shell: str = "", http: str = "") -> None:
+        self.cause = str(cause)
+        self.advice = {"python": python, "shell": shell, "http": http}
+        super().__init__(self.explain("python"))
+
+    def explain(self, interface: Interface) -> str:
+        """The cause, then what a user of that interface can do about it."""
+        advice = self.advice[interface]
+        return f"{self.cause}: {advice}" if advice else self.cause
+
+    def at(self: Self, place: object) -> Self:
+        """The same error, with the place where it arose before its cause."""
+        return type(self)(f"{place}: {self.cause}", **self.advice)
 
 
 class InputError(FacesieveError, ValueError):
