@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import facesieve as fs
 from facesieve.gallery import Chunk, pending
+from facesieve.gallery.labels import clean_name
 from facesieve.golden import search as golden
 from facesieve.standard import METRICS
 from tests import cases
@@ -72,7 +73,7 @@ def test_default_ids_count_up_and_are_never_reused(new, rows):
 def test_arrays_are_padded_and_rankings_are_not(new, rows):
     numbers, strings = new(16), new(16)
     numbers.add(rows[:3])
-    strings.add(rows[:3], np.array(["a", "b", "c"]), subjects="ann", tags={"site": np.arange(2)})
+    strings.add(rows[:3], np.array(["a", "b", "c"]), subjects="ann", tags={"site": range(2)})
     found = numbers.search(rows[[0, 9]], 2, max_distance=1e-9)
     assert found.ids.tolist() == [[0, -(2**63)], [-(2**63)] * 2]
     assert found.distances.tolist() == [[0, np.inf], [np.inf] * 2]
@@ -135,13 +136,19 @@ def test_matches_outlive_the_rows_that_they_name(new, rows):
 
 
 @given(
-    st.lists(st.tuples(texts, st.none() | texts, tag_dicts), min_size=1, max_size=5, unique_by=lambda r: r[0])
+    st.lists(
+        st.tuples(texts, st.none() | texts.filter(clean_name), tag_dicts),
+        min_size=1,
+        max_size=5,
+        unique_by=lambda r: r[0],
+    )
 )
 def test_any_labels_come_back_from_a_search(labels):
     gallery, (ids, subjects, tags) = fs.Gallery(2), map(list, zip(*labels, strict=True))
     gallery.add(np.ones((len(ids), 2)), ids, subjects, tags)
     found = gallery.search([[1, 1], [1, 1]])[1]
-    assert (found.ids.tolist(), found.subjects, found.tags) == (ids, subjects, tags)
+    cleaned = [subject and clean_name(subject) for subject in subjects]
+    assert (found.ids.tolist(), found.subjects, found.tags) == (ids, cleaned, tags)
 
 
 @pytest.mark.parametrize("cached", [20, 1 << 18])

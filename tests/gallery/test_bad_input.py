@@ -42,13 +42,13 @@ CALLS = {
     "3 rows but 2 subjects": lambda g: g.add(GOOD, list("xyz"), ["p", "q"]),
     "which a set is not": lambda g: g.add(GOOD, set("xyz")),
     "flat list": lambda g: g.add(GOOD, np.array([list("xyz")]).T),
-    "subject of row 1 must be a string or an integer, not nan": lambda g: g.add(
-        GOOD, list("xyz"), ["p", np.nan, "q"]
+    "subject of row 1 must be a string or an integer, not 0.5": lambda g: g.add(
+        GOOD, list("xyz"), ["p", 0.5, "q"]
     ),
     "subject of row 0 is empty": lambda g: g.add(GOOD[0], "x", ""),
     "tags of row 0 must be a dict": lambda g: g.add(GOOD[0], "x", tags="red"),
-    "row 1, the value of 'k' must be .* not True": lambda g: g.add(
-        GOOD[:2], list("xy"), tags=[{}, {"k": True}]
+    "row 1, the value of 'k' must be .* not bytes": lambda g: g.add(
+        GOOD[:2], list("xy"), tags=[{}, {"k": b"x"}]
     ),
     "does not fit a 64-bit integer": lambda g: g.add(GOOD[0], "x", tags={"k": 2**64}),
     "the key 1 is not": lambda g: g.add(GOOD[0], "x", tags={1: 1}),

@@ -16,6 +16,7 @@ from facesieve.errors import InputError
 from facesieve.gallery import BaseGallery, Chunk, Info, Matches
 from facesieve.gallery.base import check_k, distance_limit
 from facesieve.gallery.labels import id_array, is_single, listed, per_row
+from facesieve.gallery.tags import tag_rows
 from facesieve.sieve import Stats
 from facesieve.standard import Features, Space, as_features
 
@@ -152,8 +153,9 @@ class RemoteGallery(BaseGallery):
         return [queries[start : start + step] for start in range(0, len(queries), step)]
 
 
-def _rows(count: int, **labels: Any) -> dict[str, Any]:
-    return _plain(**{what: per_row(given, count, what) for what, given in labels.items()})
+def _rows(count: int, tags: Any, **labels: Any) -> dict[str, Any]:
+    rows = {what: per_row(given, count, what) for what, given in labels.items()}
+    return _plain(**rows, tags=tag_rows(tags, count))
 
 
 def _plain(**labels: Any) -> dict[str, Any]:

@@ -2,19 +2,19 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from facesieve.errors import InputError
 from facesieve.gallery.labels import Name, is_single
-from facesieve.gallery.matches import Match, Matches
+from facesieve.gallery.matches import EuclideanMatch, Match, Matches
 from facesieve.standard import Features, as_features
 
 Self = TypeVar("Self")
-Answer = Match | list[Match | None] | None
 
 
 class Info(NamedTuple):
@@ -90,6 +90,27 @@ class BaseGallery(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @overload
+    def identify(
+        self,
+        queries: Sequence[float],
+        *,
+        max_distance: float | None = None,
+        min_similarity: float | None = None,
+        where: Any = None,
+    ) -> Match | None: ...
+
+    @overload
+    def identify(
+        self,
+        queries: Sequence[Sequence[float] | np.ndarray],
+        *,
+        max_distance: float | None = None,
+        min_similarity: float | None = None,
+        where: Any = None,
+    ) -> list[Match | None]: ...
+
+    @overload  # an array's type does not say whether it holds one query or several
     def identify(
         self,
         queries: Features | ArrayLike,
@@ -97,7 +118,16 @@ class BaseGallery(ABC):
         max_distance: float | None = None,
         min_similarity: float | None = None,
         where: Any = None,
-    ) -> Answer:
+    ) -> Any: ...
+
+    def identify(
+        self,
+        queries: Features | ArrayLike,
+        *,
+        max_distance: float | None = None,
+        min_similarity: float | None = None,
+        where: Any = None,
+    ) -> Any:
         """The nearest row within the threshold, or None: one answer for shape (d,), a list for (n, d)."""
         return self._nearest(queries, max_distance, min_similarity, where=where)
 
@@ -128,7 +158,8 @@ class BaseGallery(ABC):
         queries = self._features(queries)
         matches = self.search(queries, 1, max_distance=distance, min_similarity=similarity, **filters)
         hits = matches.flat
-        found = map(Match, hits.subjects, hits.ids.tolist(), hits.distances.tolist())
+        kind = Match if matches.metric == "cosine" else EuclideanMatch
+        found = map(kind, hits.subjects, hits.ids.tolist(), hits.distances.tolist())
         answers = [next(found) if count else None for count in matches.counts.tolist()]
         return answers[0] if queries.values.ndim == 1 else answers
 
@@ -139,6 +170,13 @@ def check_k(k: Any) -> int | None:
     if k is not None and (isinstance(k, bool) or not isinstance(k, Integral) or k < 1):
         raise InputError(f"k must be a whole number, at least 1, or None for every hit; not {k!r}")
     return None if k is None else int(k)
+
+
+def check_limit(limit: Any) -> int | None:
+    """The size of a page."""
+    if limit is not None and (isinstance(limit, bool) or not isinstance(limit, Integral) or limit < 0):
+        raise InputError(f"limit must be a whole number, or None for all; not {limit!r}")
+    return None if limit is None else int(limit)
 
 
 def need_threshold(max_distance: float | None, min_similarity: float | None) -> None:
@@ -153,7 +191,12 @@ def distance_limit(metric: str, max_distance: Any, min_similarity: Any) -> float
     if max_distance is not None:
         raise InputError("give max_distance or min_similarity, not both")
     if metric != "cosine":
-        raise InputError(f"min_similarity is for the cosine metric; with {metric}, use max_distance")
+        raise InputError(
+            f"min_similarity is for the cosine metric, not {metric}",
+            python="use max_distance",
+            shell="use --max-distance",
+            http="use max_distance",
+        )
     least = _number(min_similarity, "min_similarity")
     if abs(least) > 1e300:
         return -least

@@ -9,14 +9,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import orjson
 
 from facesieve.errors import InputError
 from facesieve.gallery import labels
 from facesieve.gallery.catalogue import FIELDS, PATCH_WORDS, State
 from facesieve.gallery.checksums import feature_sums, label_sums
-from facesieve.gallery.labels import NO_TAGS, Chunk, EncodedTags
+from facesieve.gallery.labels import Chunk
+from facesieve.gallery.marks import NO_TAGS, EncodedTags, encode_tags
 from facesieve.gallery.pending import Pending
-from facesieve.gallery.records import END, JSON, MARKS, SUM
+from facesieve.gallery.records import BLANK, END, JSON, MARKS, SUM
 from facesieve.gallery.snapshot import NONE, Snapshot, distinct, room, segment_name
 from facesieve.gallery.store import PULSE, UNFINISHED, Store
 from facesieve.sieve import FOUNDERS, MAX_ROWS, choose_centre
@@ -198,9 +200,7 @@ class Draft(Snapshot):
         return features
 
     def _tags(self, tags: Any, count: int, first: int) -> list[EncodedTags]:
-        return (
-            [NO_TAGS] * count if tags is None else labels.encode_tags(tags, self.state.salt.encode(), first)
-        )
+        return [NO_TAGS] * count if tags is None else encode_tags(tags, self.state.salt.encode(), first)
 
     def _subjects(self, given: Any, count: int, first: int) -> tuple[list[Any], np.ndarray]:
         """Checked subjects, and the group of each."""
@@ -259,7 +259,7 @@ class Draft(Snapshot):
         if ids[0] is None and not groups.any() and tags.count(NO_TAGS) == len(tags):
             return self._append_text([], 0, numbers, groups)
         marks = np.array([len(marks) for marks, _ in tags])
-        return self._append_text(labels.encode(ids, subjects, tags), marks, numbers, groups)
+        return self._append_text(_records(ids, subjects, tags), marks, numbers, groups)
 
     def _append_text(
         self, records: list[bytes], marks: Any, ids: np.ndarray, groups: np.ndarray
@@ -333,6 +333,13 @@ class Draft(Snapshot):
         if not self.changed:
             self.changed, self.store.pulse[UNFINISHED] = True, 1
             self.store.flush([PULSE])
+
+
+def _records(ids: Any, subjects: Any, tags: list[EncodedTags]) -> list[bytes]:
+    """Each row's marks, then the JSON `[id, subject, tags]`. A row with none of the three has no record."""
+    parts = zip(map(orjson.dumps, ids), map(orjson.dumps, subjects), tags, strict=True)
+    records = [b"%b[%b,%b,%b]" % (marks, id, subject, text) for id, subject, (marks, text) in parts]
+    return [b"" if record == BLANK else record for record in records]
 
 
 def check_model(state: State, features: Features) -> None:

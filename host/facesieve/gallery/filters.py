@@ -1,62 +1,69 @@
-"""The masks that tell an engine which rows a search may find."""
+"""The masks that tell an engine which rows a filter keeps."""
 
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from facesieve.gallery.labels import wanted_marks
-from facesieve.gallery.records import JSON, MARKS
-from facesieve.gallery.snapshot import Snapshot, ranges
+from facesieve.gallery.conditions import Condition, conditions
+from facesieve.gallery.where import plain_where
 
-_CACHE_BYTES, _CACHE_MASKS = 1 << 25, 256
-_STEP = 1 << 15
+_CACHE_BYTES = 1 << 25
+_CACHE_MASKS = 256
+
+
+class TagTable(NamedTuple):
+    """The tags of one state of a gallery."""
+
+    version: Hashable  # the same for as long as rows are only appended or removed
+    salt: bytes
+    marks: np.ndarray  # of the type MARK, contiguous
+    starts: np.ndarray  # row i has marks[starts[i]:stops[i]]
+    stops: np.ndarray
+    live: np.ndarray  # bool, for each row
+    removed: int  # how many rows are not live
+
+
+class _Result(NamedTuple):
+    mask: np.ndarray
+    removed: int
+    held: tuple[int, ...]  # for each condition, a bit for each kind of value that its key has
 
 
 class Filters:
     """Remembers the masks of recent filters. An add or a removal only brings them up to date."""
 
     def __init__(self) -> None:
-        self._masks: dict[tuple[Any, ...], tuple[int, np.ndarray]] = {}
+        self._results: dict[tuple[Hashable, tuple[Condition, ...]], _Result] = {}
 
-    def mask(self, snapshot: Snapshot, where: Any, subjects: Any) -> np.ndarray | None:
-        mask = snapshot.live if snapshot.state.removed else None
-        if where is not None:
-            mask = self._tagged(snapshot, wanted_marks(where, snapshot.state.salt.encode()))
-        if subjects is not None:
-            rows, allowed = snapshot.rows_of("subjects", subjects), mask
-            mask = np.zeros(snapshot.state.rows, bool)
-            mask[rows] = True if allowed is None else allowed[rows]
-            mask.flags.writeable = False
-        return mask
+    def mask(self, where: Any, tags: TagTable) -> np.ndarray:
+        """A read-only bool for each row: whether it is live and passes `where`."""
+        wanted = conditions(plain_where(where), tags.salt)
+        key = tags.version, wanted
+        result = self._results.get(key)
+        if result is None or (len(result.mask), result.removed) != (len(tags.live), tags.removed):
+            result = _scan(wanted, tags, result)
+            self._remember(key, result)
+        return result.mask
 
-    def _tagged(self, snapshot: Snapshot, wanted: tuple[bytes, ...]) -> np.ndarray:
-        state = snapshot.state
-        key = (state.stem, state.updates, *wanted)
-        removed, mask = self._masks.get(key, (-1, np.empty(0, bool)))
-        if (removed, len(mask)) != (state.removed, state.rows):
-            known, mask = mask[: state.rows], np.empty(state.rows, bool)
-            mask[: len(known)] = known
-            for start in range(len(known), state.rows, _STEP):
-                mask[start : start + _STEP] = _matching(snapshot, slice(start, start + _STEP), wanted)
-            mask &= snapshot.live
-            mask.flags.writeable = False
-            # A new dict each time, so that threads need no lock.
-            keep = min(_CACHE_MASKS, _CACHE_BYTES // max(1, state.rows))
-            others = [item for item in self._masks.items() if item[0][:2] == key[:2] and item[0] != key]
-            self._masks = dict([*others, (key, (state.removed, mask))][-max(1, keep) :])
-        return mask
+    def _remember(self, key: tuple[Hashable, tuple[Condition, ...]], result: _Result) -> None:
+        version, _ = key
+        others = [item for item in self._results.items() if item[0][0] == version and item[0] != key]
+        room = max(1, min(_CACHE_MASKS, _CACHE_BYTES // max(1, len(result.mask))))
+        self._results = dict([*others, (key, result)][-room:])  # a new dict, so that threads need no lock
 
 
-def _matching(snapshot: Snapshot, rows: slice, wanted: tuple[bytes, ...]) -> np.ndarray:
-    spans = snapshot.spans[rows]
-    counts = (spans[:, JSON] - spans[:, MARKS]) >> 3
-    if counts.min() < 0 or counts.sum() > snapshot.state.text or spans[:, JSON].max() > snapshot.state.text:
-        snapshot.verify(np.arange(*rows.indices(snapshot.state.rows)))
-    at_any_byte = np.ndarray(len(snapshot.text) - 7, np.int64, snapshot.text, strides=(1,))
-    marks, owners = at_any_byte[ranges(spans[:, MARKS], counts, 8)], np.repeat(np.arange(len(spans)), counts)
-    matching = np.ones(len(spans), bool)
-    for choices in wanted:
-        has = np.zeros(len(spans), bool)
-        has[owners[np.isin(marks, np.frombuffer(choices, np.int64))]] = True
-        matching &= has
-    return matching
+def _scan(wanted: tuple[Condition, ...], tags: TagTable, earlier: _Result | None) -> _Result:
+    """Scan the rows that an `earlier` result does not cover."""
+    mask, known, held = tags.live.copy(), 0, [0] * len(wanted)
+    # A thread may hold an older state than the one that was remembered.
+    if earlier is not None and len(earlier.mask) <= len(mask) and earlier.removed <= tags.removed:
+        known, held = len(earlier.mask), list(earlier.held)
+        mask[:known] &= earlier.mask
+    for index, condition in enumerate(wanted):
+        held[index] |= condition.scan(
+            tags.salt, tags.marks, tags.starts[known:], tags.stops[known:], mask[known:]
+        )
+        condition.check(held[index])
+    mask.flags.writeable = False
+    return _Result(mask, tags.removed, tuple(held))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from facesieve.errors import InputError
+from facesieve.errors import InputError, needs_extra
 from facesieve.gallery.labels import NO_ID, Name, Tags, id_array
 from facesieve.gallery.records import Records
 from facesieve.sieve import Hits, Stats
@@ -24,6 +24,24 @@ class Match(NamedTuple):
     subject: Name | None
     id: Name
     distance: float
+
+    @property
+    def similarity(self) -> float:
+        """1 − distance, for the cosine metric."""
+        return 1 - self.distance
+
+
+class EuclideanMatch(Match):
+    """A `Match` under a metric that has no similarity."""
+
+    __slots__ = ()
+
+    @property
+    def similarity(self) -> float:
+        raise InputError("similarity is for the cosine metric: use distance")
+
+    def __repr__(self) -> str:
+        return repr(Match(*self))
 
 
 class Ranking:
@@ -140,6 +158,35 @@ class Matches:
         """1 − distances, for the cosine metric."""
         return _similarities(self.distances, self.metric)
 
+    @property
+    def subjects(self) -> np.ndarray:
+        """Objects, (queries, k). Past `counts`, and for a row with no subject, it holds None."""
+        return self._table("subjects", np.array(self._subjects, object), None)
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each hit: query, rank (from 1), id, subject, distance, then the tags.
+
+        A tag with the name of one of those five has its column called `tag.NAME`.
+        """
+        with needs_extra("pandas"):
+            import pandas
+
+        starts = np.repeat(self.counts.cumsum() - self.counts, self.counts)
+        columns = {
+            "query": np.repeat(np.arange(len(self)), self.counts),
+            "rank": np.arange(len(starts)) - starts + 1,
+            "id": self._ids,
+            "subject": _column(pandas, self._subjects),
+            "distance": self._distances,
+        }
+        keys = dict.fromkeys(key for tags in self._tags for key in tags)
+        for key in keys:
+            name = key
+            while name in columns or (name != key and name in keys):
+                name = f"tag.{name}"
+            columns[name] = _column(pandas, [tags.get(key) for tags in self._tags])
+        return pandas.DataFrame(columns)
+
     @cached_property
     def _stops(self) -> list[int]:
         return self.counts.cumsum().tolist()
@@ -189,6 +236,14 @@ class StoredMatches(Matches):
 
 class _NoSuchQuery(InputError, IndexError):
     pass
+
+
+def _column(pandas: Any, values: list[Any]) -> Any:
+    """Left to itself, pandas would round integers to floats if there were a gap among them."""
+    types = set(map(type, values))
+    if types == {int, type(None)}:
+        return pandas.Series(values, dtype="Int64")
+    return pandas.Series(values, dtype=None if len(types - {type(None)}) == 1 else object)
 
 
 def _similarities(distances: np.ndarray, metric: str) -> np.ndarray:

@@ -8,11 +8,11 @@ import orjson
 
 from facesieve.errors import StorageError
 from facesieve.gallery import allowance
-from facesieve.gallery.labels import BLANK
 from facesieve.native.jit import kernel
 
 # A row's span: its marks are text[MARKS:JSON], and `[id,subject,tags]` is text[JSON:END], if it has any.
 MARKS, JSON, END, SUM = range(4)
+BLANK = b"[null,null,{}]"
 _FIELDS = ("ids", "subjects", "tags")
 _NEWLINE, _QUOTE, _BACKSLASH, _COMMA, _OPEN, _CLOSE = b'\n"\\,[]'
 _BLANK = np.frombuffer(BLANK, np.uint8)
