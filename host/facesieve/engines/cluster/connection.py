@@ -4,9 +4,11 @@ import logging
 import os
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
 from ipaddress import ip_address
 from typing import Any
-from unittest.mock import patch
 
 from facesieve.errors import EngineError, needs_extra
 
@@ -40,6 +42,19 @@ def _names(ray: Any) -> tuple[str, str]:
     return "auto", ray.get_runtime_context().gcs_address
 
 
+@contextmanager
+def _without_api_server() -> Iterator[None]:
+    """With the dashboard and usage reports off, Ray's API server has one job left: it asks the cloud's
+    metadata service which cloud this is. No setting stops that, so the server is not started."""
+    node = import_module("ray._private.node").Node
+    start = node.start_api_server
+    node.start_api_server = lambda *_, **__: None
+    try:
+        yield
+    finally:
+        node.start_api_server = start
+
+
 def _start(ray: Any, address: str | None) -> None:
     if address is None and not ip_address(ray.util.get_node_ip_address()).is_loopback:
         raise EngineError(
@@ -50,9 +65,7 @@ def _start(ray: Any, address: str | None) -> None:
     local = {"include_dashboard": False, "object_store_memory": 1 << 30} if address is None else {}
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        # With the dashboard and usage reports off, Ray's API server has one job left: it asks the cloud's
-        # metadata service which cloud this is. No setting stops that, so the server is not started.
-        with patch("ray._private.node.Node.start_api_server"):
+        with _without_api_server():
             ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise EngineError(
