@@ -1,14 +1,13 @@
 """The bytes that the card engine puts in HBM for real features, and the streams that they give."""
 
 from collections.abc import Sequence
-from contextlib import closing
 
 import numpy as np
 
 from facesieve.engines.card.engine import CardEngine
 from facesieve.sieve import Rows
 from facesieve.standard import Features, Space
-from sim.csim.simulator import GoldenDevice, SimulatedDevice, aligned, build_named
+from sim.csim.simulator import GoldenDriver, SimulatedDriver, aligned, build_named
 
 
 def _copy(memory: np.ndarray) -> np.ndarray:
@@ -17,7 +16,7 @@ def _copy(memory: np.ndarray) -> np.ndarray:
     return copy
 
 
-class _Recorder(GoldenDevice):
+class _Recorder(GoldenDriver):
     def execute(self, job: np.ndarray, banks: Sequence[np.ndarray], results: np.ndarray) -> None:
         self.first = getattr(self, "first", None) or (_copy(job), [_copy(bank) for bank in banks])
         super().execute(job, banks, results)
@@ -38,5 +37,5 @@ def first_pass(
 
 def key_beats(name: str, features: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
     """What the HLS source sends the sorter in that pass: the settings, and each unit's beats."""
-    with closing(SimulatedDevice(name)) as device:
-        return device.streams(*first_pass(name, features, queries))
+    device = SimulatedDriver(name)
+    return device.streams(*first_pass(name, features, queries))

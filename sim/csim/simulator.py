@@ -1,22 +1,25 @@
-"""Cards without XRT, for the card engine: one on the real HLS source and RTL, one on the golden model."""
+"""Drivers for cards that need no XRT: one on the real HLS source and RTL, one on the golden model."""
 
 import ctypes
 import time
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
-from facesieve.engines.card.build import Build
-from facesieve.engines.card.protocol import Buffer
+from facesieve.engines.card.build import Build, Kernel
+from facesieve.engines.card.protocol import State
 from facesieve.errors import EngineError
 from facesieve.golden.kernel import Kernels
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILDS = sorted(path.parent.name for path in ROOT.glob("bitstreams/*/build.toml"))
 POISON = 0xA5  # what device memory holds until it is written
+
+Event = tuple[str, int, int]  # what, bank, bytes
 
 
 def build_named(name: str) -> Build:
@@ -30,11 +33,11 @@ def aligned(size: int) -> np.ndarray:
     return memory[start : start + size]
 
 
-class MemoryBuffer:
-    """Two separate copies, so that a forgotten transfer shows as it would on a card."""
+class Region:
+    """Part of a bank, and its twin on the host. A forgotten transfer shows, as it would on a card."""
 
-    def __init__(self, owner: "MemoryDevice", bank: int, size: int) -> None:
-        self._owner, self.bank = owner, bank
+    def __init__(self, events: list[Event], bank: int, size: int) -> None:
+        self._events, self.bank = events, bank
         self.host, self.device = aligned(size), aligned(size)
         self.device[:] = POISON
 
@@ -44,70 +47,91 @@ class MemoryBuffer:
     def from_device(self, start: int, stop: int) -> None:
         self._copy("from_device", self.device, self.host, start, stop)
 
-    def free(self) -> None:
-        self._owner.buffers.remove(self)
-
     def _copy(self, event: str, source: np.ndarray, target: np.ndarray, start: int, stop: int) -> None:
-        if not 0 <= start < stop <= len(source) or self not in self._owner.buffers:
-            raise EngineError(f"bytes {start} to {stop} are not in a buffer")
+        if not 0 <= start < stop <= len(source):
+            raise IndexError(f"bytes {start} to {stop} are not in the buffer")
         target[start:stop] = source[start:stop]
-        self._owner.events.append((event, self.bank, stop - start))
+        self._events.append((event, self.bank, stop - start))
 
 
-class MemoryRun:
-    def __init__(self, owner: "MemoryDevice", buffers: Sequence[Buffer]) -> None:
-        self._owner = owner
-        self._job, self._results, *self._banks = (b.device for b in buffers if isinstance(b, MemoryBuffer))
-        self._future: Future[None] | None = None
+class HostMemory:
+    """The engine's hold on a region. A test can still read the region once this has gone."""
+
+    def __init__(self, region: Region) -> None:
+        self.region = region
+        self.__array_interface__ = region.host.__array_interface__
+
+    def sync(self, to_device: bool, start: int, stop: int) -> None:
+        (self.region.to_device if to_device else self.region.from_device)(start, stop)
+
+
+class HostLaunch:
+    def __init__(self, submit: Callable[[], Future[None]]) -> None:
+        self._submit = submit
 
     def start(self) -> None:
-        if not self.done():
-            raise EngineError("a run was started twice")
-        self._owner.events.append(("start", 0, 0))
-        self._future = self._owner.queue.submit(self._execute)
+        self._pass = self._submit()
 
-    def done(self) -> bool:
-        if self._future and self._future.done():
-            finished, self._future = self._future, None
-            finished.result()
-        return self._future is None
-
-    def _execute(self) -> None:
-        began = time.perf_counter()
-        self._owner.execute(self._job, self._banks, self._results)
-        self._owner.kernel_seconds += time.perf_counter() - began
+    def state(self) -> State:
+        if not self._pass.done():
+            return State.RUNNING
+        self._pass.result()  # what a simulation raised says more than State.FAILED would
+        return State.COMPLETED
 
 
-class MemoryDevice:
-    """A `Device` whose HBM is host memory. Passes run in order, on a thread of their own."""
+class HostDriver:
+    """A `Driver` whose HBM is host memory. Passes run in order, on a thread of their own."""
 
     timeout = 300.0
 
     def __init__(self, build: Build) -> None:
         self.name, self.build = f"the simulated {build.name}", build
-        self.buffers: list[MemoryBuffer] = []
-        self.events: list[tuple[str, int, int]] = []  # (what, bank, bytes)
+        self.buffers: list[Region] = []  # those that are allocated
+        self.events: list[Event] = []
         self.kernel_seconds = 0.0
-        self.queue = ThreadPoolExecutor(1)
+        self._queue = ThreadPoolExecutor(1)
+        self._started: dict[int, np.ndarray] = {}  # the next pass's arguments so far, by bank
+        self._next_pass: Future[None] = Future()
 
-    def allocate(self, bank: int, size: int) -> MemoryBuffer:
+    def allocate(self, bank: int, size: int) -> HostMemory:
         if size + sum(len(b.host) for b in self.buffers if b.bank == bank) > self.build.bank_mib << 20:
-            raise EngineError(f"HBM[{bank}] of {self.name} is full")
-        self.buffers.append(MemoryBuffer(self, bank, size))
+            raise MemoryError("it is full")
+        memory = HostMemory(Region(self.events, bank, size))
+        self.buffers.append(memory.region)
+        weakref.finalize(memory, self.buffers.remove, memory.region).atexit = False
         self.events.append(("allocate", bank, size))
-        return self.buffers[-1]
+        return memory
 
-    def bind(self, job: Buffer, banks: Sequence[Buffer], results: Buffer) -> MemoryRun:
-        return MemoryRun(self, [job, results, *banks])
+    def prepare(self, kernel: Kernel, memories: Sequence[HostMemory]) -> HostLaunch:
+        arguments = {port.bank: m.region.device for port, m in zip(kernel.ports, memories, strict=True)}
+        return HostLaunch(partial(self._start, arguments))
 
-    def close(self) -> None:
-        self.queue.shutdown()
+    def _start(self, arguments: dict[int, np.ndarray]) -> Future[None]:
+        """Start one kernel. The pass runs once all have been started."""
+        self._started |= arguments
+        this_pass = self._next_pass
+        if len(self._started) > self.build.result_bank:
+            self.events.append(("start", 0, 0))
+            self._queue.submit(self._run, self._started, this_pass)
+            self._started, self._next_pass = {}, Future()
+        return this_pass
+
+    def _run(self, arguments: dict[int, np.ndarray], outcome: Future[None]) -> None:
+        *banks, job, results = (arguments[bank] for bank in sorted(arguments))
+        began = time.perf_counter()
+        try:
+            self.execute(job, banks, results)
+        except Exception as error:
+            outcome.set_exception(error)
+        else:
+            self.kernel_seconds += time.perf_counter() - began
+            outcome.set_result(None)
 
     def execute(self, job: np.ndarray, banks: Sequence[np.ndarray], results: np.ndarray) -> None:
         raise NotImplementedError
 
 
-class GoldenDevice(MemoryDevice):
+class GoldenDriver(HostDriver):
     """Runs the golden model, so it takes any build and needs no compiler."""
 
     def execute(self, job: np.ndarray, banks: Sequence[np.ndarray], results: np.ndarray) -> None:
@@ -129,18 +153,14 @@ def _pointers(arrays: Sequence[np.ndarray]) -> ctypes.Array[ctypes.c_void_p]:
     return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
 
 
-class SimulatedDevice(MemoryDevice):
+class SimulatedDriver(HostDriver):
     """Runs the HLS source and the Verilated sorter, as `make csim` compiled them."""
 
     def __init__(self, name: str) -> None:
         self._library = _library(name)
         super().__init__(Build.from_json(self._library.card_build()))
         self._card = ctypes.c_void_p(self._library.card_open())
-
-    def close(self) -> None:
-        super().close()
-        self._library.card_close(self._card)
-        self._card = ctypes.c_void_p()
+        weakref.finalize(self, self._library.card_close, self._card).atexit = False
 
     def execute(self, job: np.ndarray, banks: Sequence[np.ndarray], results: np.ndarray) -> None:
         self._check(self._library.card_pass(self._card, job.ctypes, _pointers(banks), results.ctypes))

@@ -3,8 +3,8 @@
 from dataclasses import astuple, dataclass
 from typing import NamedTuple
 
+from facesieve.engines.card.boards import board_name
 from facesieve.engines.card.build import Build
-from facesieve.engines.card.xclbin import board
 from facesieve.errors import EngineError
 
 
@@ -43,9 +43,9 @@ BUDGET = Area(lut=0.60, ff=0.50, dsp=0.75, bram=0.75)  # of each SLR; a fuller o
 
 
 def board_of(build: Build) -> Board:
-    if board(build.platform) not in BOARDS:
+    if board_name(build.platform) not in BOARDS:
         raise EngineError(f"build {build.name}: add the card of {build.platform} to BOARDS in {__file__}")
-    return BOARDS[board(build.platform)]
+    return BOARDS[board_name(build.platform)]
 
 
 def stream_bits(port: str) -> int:

@@ -11,10 +11,9 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from facesieve.engines.card.build import SORTER, Build, Kernel
-from facesieve.engines.card.xclbin import HEADER, MAGIC, SECTION, VIRTUAL, Section
+from facesieve.engines.card.xclbin import HEADER, MAGIC, MEMORY, SECTION, VIRTUAL, Section
 
 # From XRT's xclbin.h.
-MEMORY = struct.Struct("<BB6xQQ16s")  # type, used, KiB, base address, tag
 IP = struct.Struct("<IIQ64s")  # type, properties, base address, name
 CONNECTION = struct.Struct("<iii")  # argument, IP, memory
 MEM_HBM, MEM_STREAMING_CONNECTION = 6, 9

@@ -15,7 +15,7 @@ from facesieve.engines.card.checksum import checksum, job_moments
 from facesieve.golden.kernel import Kernels
 from facesieve.sieve import FOUNDERS, Rows, Segment, choose_centre
 from facesieve.standard import Space
-from sim.csim.simulator import GoldenDevice, SimulatedDevice, build_named
+from sim.csim.simulator import GoldenDriver, SimulatedDriver, build_named
 from sim.rtl.stalls import play
 from tests.bench.data import as_type, draw, peak_of, source
 
@@ -23,7 +23,7 @@ DIMS = {"face": 512, "dlib": 128}
 CHUNK = 50_000
 
 
-class Replaying(GoldenDevice):
+class Replaying(GoldenDriver):
     """Answers a job that it has seen before from memory, so that only the host's time is left."""
 
     def __init__(self, build):
@@ -75,7 +75,7 @@ def measure(name, rows, queries):
     for _ in range(3):  # the first pays for the host's fresh pages
         with CardEngine.on([Replaying(build)]) as engine:
             engine.load(Rows(rows.space, rows.segments, [1]))  # compiles what an upload needs
-            uploads.append(f"{seconds(lambda: engine.load(rows)) - engine.devices[0].poisoning:.2f}")
+            uploads.append(f"{seconds(lambda: engine.load(rows)) - engine.devices[0].driver.poisoning:.2f}")
     print(f"  uploads               {', '.join(uploads)} s")
 
     with CardEngine.on([Replaying(build)]) as engine:
@@ -93,7 +93,7 @@ def measure(name, rows, queries):
         print(f"  host time a pass      {alone * 1e3:.2f} ms alone, {queued * 1e3:.2f} ms in a batch")
 
         job, *banks = (
-            engine.devices[0].buffers[n].device for n in (build.lane_count, *range(build.lane_count))
+            engine.devices[0].driver.buffers[n].device for n in (build.lane_count, *range(build.lane_count))
         )
         search(engine, queries[: build.queries], max_passes=1)
         kernels = Kernels(build.to_json())
@@ -101,7 +101,7 @@ def measure(name, rows, queries):
         print(f"  lanes stalled         {play(build, keys.T, rows.space.padded).stalled:.1%} of clocks")
 
     checked = queries[: 2 * build.queries]
-    with CardEngine.on([SimulatedDevice(name)]) as engine:
+    with CardEngine.on([SimulatedDriver(name)]) as engine:
         hits = search(engine, checked)[0]
     expected = CpuEngine().search(rows, checked, 10, np.inf, None, None)
     same = np.array_equal(hits.rows, expected.rows) and np.array_equal(hits.distances, expected.distances)

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import pytest
 from facesieve import EngineError
 from facesieve.golden.kernel import Kernels
 from sim.csim import vectors
-from sim.csim.simulator import BUILDS, ROOT, SimulatedDevice, aligned, build_named
+from sim.csim.simulator import BUILDS, ROOT, SimulatedDriver, aligned, build_named
 from tests.csim.passes import corner_passes, draw_pass
 
 
@@ -22,22 +21,22 @@ def compile_program(output, *arguments):
 
 @pytest.mark.parametrize("name", BUILDS)
 def test_keys_and_results_match_the_golden_model(name):
-    with closing(SimulatedDevice(name)) as device:
-        assert device.build == build_named(name)
-        golden = Kernels(device.build.to_json())
-        for job, banks in corner_passes(device.build, scale=1 + 200 // device.build.lane_count):
-            (settings, units), (golden_settings, golden_units) = (
-                device.streams(job, banks),
-                golden.streams(job, banks),
-            )
-            np.testing.assert_array_equal(settings, golden_settings)
-            for beats, golden_beats in zip(units, golden_units, strict=True):
-                np.testing.assert_array_equal(beats, golden_beats)
+    device = SimulatedDriver(name)
+    assert device.build == build_named(name)
+    golden = Kernels(device.build.to_json())
+    for job, banks in corner_passes(device.build, scale=1 + 200 // device.build.lane_count):
+        (settings, units), (golden_settings, golden_units) = (
+            device.streams(job, banks),
+            golden.streams(job, banks),
+        )
+        np.testing.assert_array_equal(settings, golden_settings)
+        for beats, golden_beats in zip(units, golden_units, strict=True):
+            np.testing.assert_array_equal(beats, golden_beats)
 
-            results = aligned(8 * device.build.result_words).view(np.uint64)
-            device.execute(job, banks, results)
-            clocks = int(results[device.build.entries + 1])  # the golden model has no clock
-            np.testing.assert_array_equal(results, golden.run(job, banks, clocks))
+        results = aligned(8 * device.build.result_words).view(np.uint64)
+        device.execute(job, banks, results)
+        clocks = int(results[device.build.entries + 1])  # the golden model has no clock
+        np.testing.assert_array_equal(results, golden.run(job, banks, clocks))
 
 
 @pytest.mark.parametrize("name", ["small", "u280-fp16"])
@@ -97,13 +96,13 @@ def test_a_fifo_that_is_too_shallow_deadlocks(tmp_path):
 
 
 def test_a_deadlocked_pass_is_reported_and_the_next_one_runs():
-    with closing(SimulatedDevice("small")) as device:
-        job, banks = draw_pass(device.build, 0, 128, 100, 2, masked=True)
-        results = aligned(8 * device.build.result_words)
-        job.view(np.uint32)[0] -= 1  # the last part of the mask never comes
-        with pytest.raises(EngineError, match=r"(?s)deadlock.*split_job.*waits to read"):
-            device.execute(job, banks, results)
-        job.view(np.uint32)[0] += 1
+    device = SimulatedDriver("small")
+    job, banks = draw_pass(device.build, 0, 128, 100, 2, masked=True)
+    results = aligned(8 * device.build.result_words)
+    job.view(np.uint32)[0] -= 1  # the last part of the mask never comes
+    with pytest.raises(EngineError, match=r"(?s)deadlock.*split_job.*waits to read"):
         device.execute(job, banks, results)
-        expected, entries = Kernels(device.build.to_json()).run(job, banks), device.build.entries
-        np.testing.assert_array_equal(results.view(np.uint64)[:entries], expected[:entries])
+    job.view(np.uint32)[0] += 1
+    device.execute(job, banks, results)
+    expected, entries = Kernels(device.build.to_json()).run(job, banks), device.build.entries
+    np.testing.assert_array_equal(results.view(np.uint64)[:entries], expected[:entries])

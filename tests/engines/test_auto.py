@@ -14,7 +14,7 @@ from facesieve.engines import auto, resolve
 from facesieve.engines.auto import AutoEngine
 from facesieve.sieve import Rows
 from facesieve.standard import Space
-from sim.csim.simulator import GoldenDevice, build_named
+from sim.csim.simulator import GoldenDriver, build_named
 
 TINY = replace(build_named("small"), bank_mib=1)
 CAPACITY = TINY.capacity(1024)
@@ -25,7 +25,7 @@ def draw(count, dim=1024, seed=0):
 
 
 def tiny_card():
-    return fs.CardEngine.on([GoldenDevice(TINY)])
+    return fs.CardEngine.on([GoldenDriver(TINY)])
 
 
 def check(engine, values, queries, k=5, max_distance=math.inf, mask=None, groups=None):

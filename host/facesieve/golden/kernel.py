@@ -72,7 +72,7 @@ class Kernels:
         self.queries: int = build["queries"]
         self.depth: int = build["depth"]
         self.value_type = np.dtype(build["values"])
-        self.fingerprint = zlib.crc32(description.encode())
+        self.fingerprint = zlib.crc32(json.dumps(build | {"platform": None, "bank_mib": None}).encode())
 
     def read_job(self, memory: NDArray[np.uint8]) -> Job:
         _, sequence, rows, rounds, _, row_words, used, masked = memory[:32].view(np.uint32).tolist()

@@ -7,10 +7,10 @@ import numpy as np
 from facesieve import CardEngine, CpuEngine, Features, quantize
 from facesieve.sieve import Rows
 from facesieve.standard import Space
-from sim.csim.simulator import GoldenDevice, build_named
+from sim.csim.simulator import GoldenDriver, build_named
 
 
-def golden_engine(cards=1, device=GoldenDevice, timeout=None, **changes):
+def golden_engine(cards=1, device=GoldenDriver, timeout=None, **changes):
     """The small build on the golden model, with some of its parameters changed."""
     build = replace(build_named("small"), **changes)
     return CardEngine.on([device(build) for _ in range(cards)], timeout)

@@ -345,9 +345,9 @@ def test_the_guard_finds_a_driver_that_only_sys_path_has(small_banks):
 def test_a_card_that_another_process_has_taken_is_not_erased(engine, small_banks):
     twins = Twins(engine)
     twins.check()
-    code = "from facesieve.engines.card import erase; erase._PATIENCE = 0; erase.main()"
+    code = "from facesieve.engines.card import erase; erase.main()"
     for xclbin in (XCLBIN, small_banks):
-        command = [sys.executable, "-c", code, f"--driver={DRIVER}", xclbin, "0"]
+        command = [sys.executable, "-c", code, f"--driver={DRIVER}", "--wait=0", xclbin, "0"]
         assert "Another process holds it" in subprocess.run(command, capture_output=True, text=True).stderr
     twins.check()
 
@@ -434,7 +434,8 @@ def test_ctrl_c_in_mid_pass_leaves_the_engine_usable(engine, panel):
 
 def test_ctrl_c_between_two_kernels_starts(monkeypatch):
     with open_card(timeout=5) as engine:
-        twins, launch = Twins(engine), sys.modules[f"facesieve.engines.card.{DRIVER}"].Launch
+        twins, launch = Twins(engine), sys.modules[f"facesieve.engines.card.{DRIVER}"]
+        launch = getattr(launch, f"{DRIVER.title()}Launch")
         start = launch.start
         with monkeypatch.context() as patch:
             patch.setattr(launch, "start", lambda self: (start(self), signal.raise_signal(signal.SIGINT)))

@@ -46,6 +46,6 @@ def test_a_foreign_description_is_refused(text):
 
 
 def test_a_misspelt_parameter_names_its_file(tmp_path):
-    (tmp_path / "build.toml").write_text("lane = [1]")
+    (tmp_path / "build.toml").write_text('board = "u50"\nlane = [1]')
     with pytest.raises(EngineError, match=r"build\.toml.*lane"):
         Build.from_toml(tmp_path / "build.toml")

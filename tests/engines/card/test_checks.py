@@ -9,7 +9,7 @@ from facesieve import EngineError, Features
 from facesieve.engines.card.card import CardFault
 from facesieve.engines.card.layout import Shape
 from facesieve.golden.kernel import Kernels
-from sim.csim.simulator import GoldenDevice, MemoryRun
+from sim.csim.simulator import GoldenDriver, HostLaunch
 from tests.engines.card.helpers import golden_engine, rows_of, same_as_cpu
 
 VALUES = np.random.default_rng(0).standard_normal((200, 128))
@@ -41,7 +41,7 @@ def swap_rows(words):
     ],
 )
 def test_damaged_results_are_a_fault(damage, resealed, message):
-    class Faulty(GoldenDevice):
+    class Faulty(GoldenDriver):
         faults = 1
 
         def execute(self, job, banks, results):
@@ -61,7 +61,7 @@ def test_damaged_results_are_a_fault(damage, resealed, message):
 def miswired(fault):
     """A card that reads HBM correctly, and then computes on a copy that `fault(job, banks)` has changed."""
 
-    class Miswired(GoldenDevice):
+    class Miswired(GoldenDriver):
         def execute(self, job, banks, results):
             words, sums = results.view(np.uint64), Kernels(self.build.to_json()).checksums(job, banks)
             job, banks = job.copy(), [bank.copy() for bank in banks]
@@ -103,35 +103,31 @@ def test_a_card_that_ignores_the_cursor_cannot_loop_for_ever():
 def test_a_hang_times_out_and_the_rows_are_still_erased():
     release = threading.Event()
 
-    class Hanging(GoldenDevice):
+    class Hanging(GoldenDriver):
         def execute(self, *_):
             release.wait()
 
-        def close(self):
-            release.set()
-
     with golden_engine(device=Hanging, timeout=0.05) as engine:
+        driver = engine.devices[0].driver
         for _ in range(2):
             with pytest.raises(EngineError, match=r"within 0\.05 s.*reset"):
                 engine.search(rows_of(VALUES), Features(VALUES[:1]), 1, np.inf, None, None)
-    assert release.is_set()
-    assert len(engine.devices[0].buffers) == 3 + 4, "a hung card's buffers must not be freed under it"
-    assert not any(buffer.device[:576].any() for buffer in engine.devices[0].buffers[:3])
-    job, shape = engine.devices[0].buffers[3].device, Shape(engine.build, 128)
+    release.set()
+    assert len(driver.buffers) == 3 + 2, "a hung card's buffers must not be freed under it"
+    assert not any(buffer.device[:576].any() for buffer in driver.buffers[:3])
+    job, shape = driver.buffers[3].device, Shape(engine.build, 128)
     assert not job[shape.codes_start : shape.mask_start].any()
     assert job[:4].any(), "a kernel that starts late must still find its job's length"
 
 
 def test_a_search_after_ctrl_c_gets_its_own_results(monkeypatch):
-    def interrupt(run):
-        if run._future is None:
-            return True
+    def interrupt(_):
         monkeypatch.undo()
         raise KeyboardInterrupt
 
     rows = rows_of(VALUES)
     with golden_engine() as engine:
-        monkeypatch.setattr(MemoryRun, "done", interrupt)
+        monkeypatch.setattr(HostLaunch, "state", interrupt)
         with pytest.raises(KeyboardInterrupt):
             same_as_cpu(engine, rows, VALUES[:8])
         same_as_cpu(engine, rows, VALUES[100:108])

@@ -12,7 +12,7 @@ from facesieve.engines.card.card import CardFault
 from facesieve.engines.card.checksum import checksum, job_moments, tile_moments
 from facesieve.engines.card.layout import Job, Shape
 from facesieve.golden import kernel as golden
-from sim.csim.simulator import GoldenDevice
+from sim.csim.simulator import GoldenDriver
 from tests.engines.card.helpers import golden_engine, noise, rows_of, same_as_cpu
 
 TILE = 576  # bytes, at d = 128
@@ -83,7 +83,7 @@ def test_a_damaged_lane_is_named_and_loaded_again(damage, values):
     rows = rows_of(VALUES)
     with golden_engine(cards=2, values=values) as engine:
         same_as_cpu(engine, rows, VALUES[5:6])
-        damage(engine.devices[1].buffers[2].device)
+        damage(engine.devices[1].driver.buffers[2].device)
         with pytest.raises(CardFault, match=r"damaged data in HBM\[2\]\."):
             same_as_cpu(engine, rows, VALUES[5:6])
         same_as_cpu(engine, rows, VALUES[5:6])
@@ -93,7 +93,7 @@ def test_an_erasure_that_never_arrived_is_a_fault():
     rows = rows_of(VALUES)
     with golden_engine() as engine:
         engine.load(rows)
-        lane = engine.devices[0].buffers[1]
+        lane = engine.devices[0].driver.buffers[1]
         lane.to_device = lambda *_: None
         engine.forget(rows, np.array([7]))
         del lane.to_device
@@ -103,7 +103,7 @@ def test_an_erasure_that_never_arrived_is_a_fault():
 
 @pytest.mark.parametrize("part", [2, 8, 14, 40, -1], ids=["rows", "floor", "factor", "code", "mask"])
 def test_a_damaged_job_is_a_fault(part):
-    class Damaging(GoldenDevice):
+    class Damaging(GoldenDriver):
         passes = 0
 
         def execute(self, job, banks, results):
@@ -118,7 +118,7 @@ def test_a_damaged_job_is_a_fault(part):
 
 
 def test_a_wiped_mask_is_a_fault():
-    class Wiping(GoldenDevice):
+    class Wiping(GoldenDriver):
         def execute(self, job, banks, results):
             start = Shape(self.build, 128).mask_start
             job[start : start + 4] = 0  # all ones until now, which is 0 too modulo 2**32 - 1
@@ -134,7 +134,7 @@ def test_a_mask_whose_transfer_failed_is_no_fault_in_another_threads_next_pass()
 
     with golden_engine() as engine:
         engine.load(rows_of(VALUES))
-        card, buffer = engine._cards[0], engine.devices[0].buffers[3]
+        card, buffer = engine._cards[0], engine.devices[0].driver.buffers[3]
         blank = np.zeros((1, 3), np.int32), np.zeros((1, 10), np.int32), np.zeros((1, 128), np.int8)
         first, second = (Job(200, np.full(25, bits, np.uint8), *blank) for bits in (1, 2))
         card.start(first)

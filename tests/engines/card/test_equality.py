@@ -6,7 +6,7 @@ import pytest
 import facesieve as fs
 from facesieve import CardEngine, Features
 from facesieve.standard import METRICS
-from sim.csim.simulator import SimulatedDevice
+from sim.csim.simulator import SimulatedDriver
 from tests.bench.data import draw
 from tests.cases import TYPES
 from tests.engines.card.helpers import noise, rows_of, same_as_cpu
@@ -15,7 +15,7 @@ from tests.engines.card.helpers import noise, rows_of, same_as_cpu
 @pytest.fixture(params=["u280-int8", "u280-fp16"])
 def engine(request):
     """The real HLS source and the Verilated sorter."""
-    with CardEngine.on([SimulatedDevice(request.param)]) as engine:
+    with CardEngine.on([SimulatedDriver(request.param)]) as engine:
         yield engine
 
 

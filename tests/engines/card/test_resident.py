@@ -1,7 +1,9 @@
 """What is sent to HBM, and what is left there."""
 
 import gc
+import signal
 from concurrent.futures import ThreadPoolExecutor
+from signal import SIGINT
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from facesieve import EngineError, Features
 from facesieve.engines.card.layout import Shape
 from facesieve.sieve import Rows, Segment
 from facesieve.standard import Space
-from sim.csim.simulator import GoldenDevice
+from sim.csim.simulator import GoldenDriver
 from tests.engines.card.helpers import golden_engine, same_as_cpu
 
 SPACE = Space(128, "int8")
@@ -32,14 +34,14 @@ def snapshot(*segments, count=None):
 
 def events(engine):
     """Everything that the devices were asked to do since the last call."""
-    found = [event for device in engine.devices for event in device.events]
+    found = [event for device in engine.devices for event in device.driver.events]
     for device in engine.devices:
-        device.events.clear()
+        device.driver.events.clear()
     return found
 
 
 def buffers(engine):
-    return [buffer for device in engine.devices for buffer in device.buffers]
+    return [buffer for device in engine.devices for buffer in device.driver.buffers]
 
 
 def held(memory):
@@ -121,7 +123,7 @@ def test_one_cards_fault_leaves_nothing_on_the_other_or_on_the_host(broken):
 
     engine = golden_engine(cards=2)
     same_as_cpu(engine, snapshot(segment(VALUES[:300])), QUERIES)
-    memory = [list(device.buffers) for device in engine.devices]
+    memory = [list(device.driver.buffers) for device in engine.devices]
     for buffer in memory[broken]:
         buffer.to_device = fail
     with pytest.raises(EngineError, match="a transfer failed"):
@@ -129,6 +131,23 @@ def test_one_cards_fault_leaves_nothing_on_the_other_or_on_the_host(broken):
     for buffer in memory[broken]:
         buffer.device[:] = 0  # only a reset can erase that card
     assert held(memory[0] + memory[1]) == []
+
+
+@pytest.mark.parametrize("erasure", ["close", "forget"])
+def test_ctrl_c_waits_until_every_lane_is_erased(erasure):
+    rows = snapshot(segment(VALUES[:300]))
+    with golden_engine() as engine:
+        engine.load(rows)
+        memory = buffers(engine)
+        for lane in memory[:3]:
+            lane.to_device = lambda *span, send=lane.to_device: (signal.raise_signal(SIGINT), send(*span))
+        previous = signal.signal(SIGINT, signal.default_int_handler)  # a background job starts with none
+        with pytest.raises(KeyboardInterrupt):
+            engine.close() if erasure == "close" else engine.forget(rows, np.arange(300))
+        signal.signal(SIGINT, previous)
+        for lane in memory[:3]:
+            del lane.to_device
+        assert held(memory) == []
 
 
 def test_rows_of_a_replaced_segment_leave_no_copy():
@@ -148,7 +167,7 @@ def test_rows_of_a_replaced_segment_leave_no_copy():
 def test_freed_memory_holds_no_rows_or_queries(ending):
     engine, whole = golden_engine(), segment(VALUES)
     same_as_cpu(engine, snapshot(whole, count=300), QUERIES)
-    memory, device = buffers(engine), engine.devices[0]
+    memory, driver = buffers(engine), engine.devices[0].driver
     assert len(held(memory[:3])) == 300
     assert held(memory[3:]) == [0, 1]
     if ending == "grow":
@@ -158,7 +177,7 @@ def test_freed_memory_holds_no_rows_or_queries(ending):
     else:
         del engine
         gc.collect()
-    assert not set(memory) & set(device.buffers)
+    assert not set(memory) & set(driver.buffers)
     assert held(memory) == []
 
 
@@ -168,18 +187,19 @@ def test_a_failed_allocation_leaks_nothing():
         other = engine.devices[1].allocate(2, 1 << 20)
         with pytest.raises(EngineError, match="full"):
             engine.load(rows)
-        assert buffers(engine) == [other]
+        assert buffers(engine) == [other.memory.region]
         other.free()
         same_as_cpu(engine, rows, QUERIES)
 
 
 def test_an_interrupted_upload_is_made_good():
-    class Interrupted(GoldenDevice):
+    class Interrupted(GoldenDriver):
         def allocate(self, bank, size):
-            buffer = super().allocate(bank, size)
+            memory = super().allocate(bank, size)
             if bank == 1:
-                buffer.to_device = lambda *_: (vars(buffer).pop("to_device"), interrupt())
-            return buffer
+                region = memory.region
+                region.to_device = lambda *_: (vars(region).pop("to_device"), interrupt())
+            return memory
 
     def interrupt():
         raise KeyboardInterrupt

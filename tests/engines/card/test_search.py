@@ -10,7 +10,7 @@ from facesieve import CardEngine, EngineError, Features, InputError
 from facesieve.golden.search import distances
 from facesieve.sieve import Rows
 from facesieve.standard import METRICS, Space
-from sim.csim.simulator import BUILDS, SimulatedDevice
+from sim.csim.simulator import BUILDS, SimulatedDriver
 from tests import cases
 from tests.engines.card.helpers import golden_engine, noise, rows_of, same_as_cpu
 
@@ -18,7 +18,7 @@ from tests.engines.card.helpers import golden_engine, noise, rows_of, same_as_cp
 @pytest.mark.parametrize("name", BUILDS)
 def test_real_faces_give_the_cpu_engines_top_10(name):
     faces = np.load(files("facesieve") / "data/orl_mbf512.npy")
-    with CardEngine.on([SimulatedDevice(name)]) as engine:
+    with CardEngine.on([SimulatedDriver(name)]) as engine:
         hits = same_as_cpu(engine, rows_of(faces, "int8"), faces if name == "u280-int8" else faces[::20])
     assert hits.stats.refined < 12 * len(hits.counts)
 
@@ -142,4 +142,4 @@ def test_bad_settings_are_refused():
         with pytest.raises(InputError, match="timeout"):
             golden_engine(timeout=timeout)
     with pytest.raises(InputError, match="same bitstream"):
-        CardEngine.on([*golden_engine().devices, *golden_engine(depth=8).devices])
+        CardEngine.on([SimulatedDriver("small"), SimulatedDriver("u280-int8")])

@@ -85,7 +85,7 @@ def test_a_bitstream_must_suit_the_card_or_the_emulator(mode, variable, card, me
 
 def test_the_emulator_is_not_opened_just_for_a_look(monkeypatch):
     monkeypatch.setenv("XCL_EMULATION_MODE", "hw_emu")
-    monkeypatch.setattr(drivers, "runtime", lambda _: pytest.fail)
+    monkeypatch.setattr(drivers, "driver_class", lambda _: None)
     assert list(drivers.shells("xrt")) == ["emulated"]
 
 

@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from facesieve.engines.card.boards import find_board
 from facesieve.errors import EngineError
 
 LAYOUT = 2  # goes up whenever the rows, the job or the results change their format
@@ -79,8 +80,8 @@ class Build:
                 raise EngineError(f"build {self.name}: {rule}")
 
     @classmethod
-    def from_toml(cls, path: str | Path) -> "Build":
-        """Read a build.toml. The build takes its folder's name."""
+    def from_toml(cls, path: str | Path, board: str | None = None) -> "Build":
+        """Read a build.toml, for its own board unless another is named. The build takes its folder's name."""
         if sys.version_info >= (3, 11):
             import tomllib
         else:
@@ -88,7 +89,12 @@ class Build:
 
         path = Path(path).resolve()
         try:
-            return cls(name=path.parent.name, **tomllib.loads(path.read_text(encoding="utf-8")))
+            fields = tomllib.loads(path.read_text(encoding="utf-8"))
+            own_board = fields.pop("board", "")
+            target = find_board(board or own_board)
+            if board:  # another board may have room for fewer lanes
+                fields["lanes"] = list(map(min, fields.get("lanes", ()), target.lanes))
+            return cls(name=path.parent.name, platform=target.platform, bank_mib=target.bank_mib, **fields)
         except (OSError, TypeError, ValueError) as error:
             raise EngineError(f"cannot read {path}: {error}") from error
 
@@ -112,7 +118,8 @@ class Build:
     @cached_property
     def fingerprint(self) -> int:
         """32 bits that the writer adds to every result, to tie the logic to its description."""
-        return zlib.crc32(self.to_json().encode())
+        logic = asdict(self) | {"platform": None, "bank_mib": None}  # it is the same on every board
+        return zlib.crc32(json.dumps(logic).encode())
 
     @property
     def lane_count(self) -> int:

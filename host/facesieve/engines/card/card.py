@@ -12,10 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from facesieve.engines.card.checksum import checksum, job_moments
-from facesieve.engines.card.device import RESET
+from facesieve.engines.card.device import RESET, Buffer, Device, Run
 from facesieve.engines.card.lane import Lane
 from facesieve.engines.card.layout import Job, Results, Shape
-from facesieve.engines.card.protocol import Buffer, Device, Run
 from facesieve.errors import EngineError
 
 SLOTS = 2  # one pass runs while the host refines the other

@@ -1,26 +1,19 @@
-"""The engine's `Device` on a loaded card: clear errors, whole passes, and safety after a hang."""
+"""An engine's use of a card, through any driver: clear errors, whole passes, and safety after a hang."""
 
 import ctypes
 import os
-import signal
-import threading
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from facesieve.engines.card import protocol
-from facesieve.engines.card.runtime import COMPLETED, NEW, QUEUED, RUNNING, SUBMITTED, Card, Launch, Memory
-from facesieve.engines.card.xclbin import Bitstream
+from facesieve.engines.card.protocol import DRIVER_ERRORS, Driver, Launch, Memory, State
+from facesieve.engines.card.signals import uninterrupted
 from facesieve.errors import EngineError
 
 RESET = "End this process, then reset the card with `xbutil reset` or `xrt-smi reset`"
-RUNTIME_ERRORS = (RuntimeError, MemoryError, OSError, LookupError, ValueError)  # what XRT and PYNQ raise
-
-# Seconds to allow a pass. A card scans all its HBM in 20 ms; the simulators take far longer.
-TIMEOUTS = {"hw": 10.0, "virtual": 600.0, "hw_emu": 7200.0}
 
 
 def _keep_for_ever(thing: object) -> None:
@@ -33,8 +26,8 @@ def _keep_for_ever(thing: object) -> None:
 _unfinished: set["Run"] = set()
 _keep_for_ever(_unfinished)
 _devices: weakref.WeakSet["Device"] = weakref.WeakSet()
-_parents_cards: list[Card] = []  # in a forked child
-_keep_for_ever(_parents_cards)
+_parents_drivers: list[Driver] = []  # in a forked child
+_keep_for_ever(_parents_drivers)
 
 
 def _disown_devices() -> None:
@@ -55,23 +48,9 @@ def hung_cards() -> set[str]:
     return {run.device.name for run in list(_unfinished) if run.device.closed}
 
 
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Put off Ctrl-C. If only some kernels were started, they would wait for the others for ever."""
-    if threading.current_thread() is not threading.main_thread() or not signal.getsignal(signal.SIGINT):
-        yield
-        return
-    received = []
-    handler = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if received:
-            signal.raise_signal(signal.SIGINT)
-
-
 class Buffer:
+    """Memory in one HBM bank, and its twin `host`. Ranges are in bytes."""
+
     def __init__(self, device: "Device", memory: Memory) -> None:
         self._device = device
         self.memory: Any = memory
@@ -87,42 +66,48 @@ class Buffer:
         try:
             if start < stop and not self._device.inherited:
                 self.memory.sync(to_device, int(start), int(stop))
-        except RUNTIME_ERRORS as error:
+        except DRIVER_ERRORS as error:
             error.__traceback__ = None  # its frames hold the buffer, which may fill a bank
             raise EngineError(f"{self._device.name}: a transfer failed ({error}). {RESET}") from None
 
     def free(self) -> None:
-        self.memory, self.host = None, np.empty(0, np.uint8)
+        """The memory goes once no view of `host` is left."""
+        self.memory = None
+        self.host = np.empty(0, np.uint8)
 
 
 class Run:
+    """Every HLS kernel, with its arguments set. It can start again once it is done."""
+
     def __init__(self, device: "Device", launches: list[Launch], buffers: list[Buffer]) -> None:
         self.device = device
         self.launches = launches
-        self._buffers = buffers
         self.running: list[Launch] = []
+        self._buffers = buffers
         self._held: list[object] = []  # what the card may still touch
         self._failed = False
 
     def start(self) -> None:
+        """Queue one pass behind any that is running, and return at once."""
         self.device.check()
-        self._held = [self.device.card, *(buffer.memory for buffer in self._buffers)]
-        with _uninterrupted():
+        self._held = [self.device.driver, *(buffer.memory for buffer in self._buffers)]
+        with uninterrupted():  # if only some kernels were started, they would wait for the others for ever
             _unfinished.add(self)
             try:
                 for launch in self.launches:
                     launch.start()
                     self.running.append(launch)
-            except RUNTIME_ERRORS as error:
+            except DRIVER_ERRORS as error:
                 raise EngineError(f"{self.device.name}: a kernel did not start ({error}). {RESET}") from None
 
     def done(self) -> bool:
+        """Whether no kernel is still at work, which is so before the first start. It never blocks."""
         # The writer is last, and ends last, so a poll usually asks only about that.
         while self.running:
             state = self.running[-1].state()
-            if state in (NEW, QUEUED, RUNNING, SUBMITTED):
+            if state is State.RUNNING:
                 return False
-            self._failed |= state != COMPLETED
+            self._failed |= state is State.FAILED
             self.running.pop()
         self._held = []
         _unfinished.discard(self)
@@ -133,24 +118,21 @@ class Run:
 
 
 class Device:
-    """One engine's use of a card. Several in a process may share the card."""
+    """One engine's buffers and runs on a card. Engines in one process may share the card's driver."""
 
-    def __init__(self, name: str, card: Card, bitstream: Bitstream) -> None:
-        self.name = name
-        self.build = bitstream.build
-        self.timeout = TIMEOUTS[bitstream.target]
-        self.card: Any = card
-        self.inherited = card in _parents_cards
+    def __init__(self, driver: Driver) -> None:
+        self.name = driver.name
+        self.build = driver.build
+        self.timeout = driver.timeout
+        self.driver: Any = driver
+        self.inherited = driver in _parents_drivers
         self._runs: weakref.WeakSet[Run] = weakref.WeakSet()
         self._buffers: weakref.WeakSet[Buffer] = weakref.WeakSet()
-        self._arguments = {
-            port.bank: (kernel, n) for kernel in self.build.kernels for n, port in enumerate(kernel.ports)
-        }
         _devices.add(self)
 
     @property
     def closed(self) -> bool:
-        return self.card is None
+        return self.driver is None
 
     def check(self) -> None:
         if self.inherited:
@@ -161,7 +143,7 @@ class Device:
     def disown(self) -> None:
         """In a forked child, whose handles and mappings are its parent's: never touch or free them."""
         self.inherited = True
-        _parents_cards.append(self.card)
+        _parents_drivers.append(self.driver)
         for run in self._runs:
             _keep_for_ever(run.launches)
             run.running = []
@@ -172,8 +154,8 @@ class Device:
     def allocate(self, bank: int, size: int) -> Buffer:
         self.check()
         try:
-            buffer = Buffer(self, self.card.allocate(*self._arguments[bank], int(size)))
-        except RUNTIME_ERRORS as error:
+            buffer = Buffer(self, self.driver.allocate(bank, int(size)))
+        except DRIVER_ERRORS as error:
             raise EngineError(
                 f"{self.name}: HBM bank {bank} has no room for {size:,} bytes ({error}). "
                 "Close other galleries on this card, or add a card"
@@ -181,22 +163,24 @@ class Device:
         self._buffers.add(buffer)
         return buffer
 
-    def bind(self, job: protocol.Buffer, banks: Sequence[protocol.Buffer], results: protocol.Buffer) -> Run:
+    def bind(self, job: Buffer, banks: Sequence[Buffer], results: Buffer) -> Run:
+        """Set the kernels' arguments. `banks` has a buffer for each lane."""
         self.check()
-        buffers: list[Any] = [*banks, job, results]  # in the order of their banks
+        buffers = [*banks, job, results]  # in the order of their banks
         try:
             launches = [
-                self.card.prepare(kernel, [buffers[port.bank].memory for port in kernel.ports])
+                self.driver.prepare(kernel, [buffers[port.bank].memory for port in kernel.ports])
                 for kernel in self.build.kernels
             ]
-        except RUNTIME_ERRORS as error:
+        except DRIVER_ERRORS as error:
             raise EngineError(f"{self.name}: cannot set the kernels' arguments ({error})") from None
         run = Run(self, launches, buffers)
         self._runs.add(run)
         return run
 
     def close(self) -> None:
-        self.card = None
+        """Let go of the card, even if a run has hung."""
+        self.driver = None
         hung_cards()
         for run in self._runs:
             run.launches = []

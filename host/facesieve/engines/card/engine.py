@@ -12,11 +12,13 @@ import numpy as np
 
 from facesieve.engines.card.build import MAX_DIM, Build
 from facesieve.engines.card.card import Card, CardFault
-from facesieve.engines.card.drivers import open_devices
+from facesieve.engines.card.device import Device
+from facesieve.engines.card.drivers import open_cards
 from facesieve.engines.card.numbers import Queries
-from facesieve.engines.card.protocol import Device
+from facesieve.engines.card.protocol import Driver
 from facesieve.engines.card.resident import Resident
 from facesieve.engines.card.search import Search, Share
+from facesieve.engines.card.signals import uninterrupted
 from facesieve.errors import EngineError, InputError
 from facesieve.sieve import Collector, Hits, Rows
 from facesieve.standard import Features, Space
@@ -39,22 +41,22 @@ class CardEngine:
         timeout: float | None = None,
     ) -> None:
         _check_timeout(timeout)
-        self._adopt(open_devices(xclbin, devices, driver), timeout)
+        self._adopt(open_cards(xclbin, devices, driver), timeout)
 
     @classmethod
-    def on(cls, devices: Sequence[Device], timeout: float | None = None) -> "CardEngine":
-        """An engine on devices that are already open. It closes them when it is closed."""
+    def on(cls, drivers: Sequence[Driver], timeout: float | None = None) -> "CardEngine":
+        """An engine on cards that are already open, or simulated."""
         _check_timeout(timeout)
-        if len({device.build for device in devices}) != 1:
+        if len({driver.build for driver in drivers}) != 1:
             raise InputError("a card engine needs one or more cards, all with the same bitstream")
         engine = cls.__new__(cls)
-        engine._adopt(devices, timeout)
+        engine._adopt(drivers, timeout)
         return engine
 
-    def _adopt(self, devices: Sequence[Device], timeout: float | None) -> None:
-        self.devices = tuple(devices)
-        self.build: Build = devices[0].build
-        self._cards = [Card(device, timeout) for device in devices]
+    def _adopt(self, drivers: Sequence[Driver], timeout: float | None) -> None:
+        self.devices = tuple(map(Device, drivers))
+        self.build: Build = drivers[0].build
+        self._cards = [Card(device, timeout) for device in self.devices]
         self._resident = Resident(self._cards)
         self._lock = threading.Lock()
         # HBM outlives the program, so an engine that nobody closes must still erase its rows.
@@ -112,13 +114,13 @@ class CardEngine:
         return Hits.concatenate(hits), np.concatenate(unfinished)
 
     def forget(self, rows: Rows, removed: np.ndarray) -> None:
-        with self._lock:
+        with self._lock, uninterrupted():
             if self._close.alive:
                 self._resident.forget(rows, np.asarray(removed, np.int64))
 
     def close(self) -> None:
         """Erase the gallery from HBM and let go of the cards."""
-        with self._lock:
+        with self._lock, uninterrupted():
             self._close()
 
     def __enter__(self) -> "CardEngine":
@@ -153,7 +155,7 @@ class CardEngine:
 
 
 def _close(cards: Sequence[Card], resident: Resident) -> None:
-    with ExitStack() as closing:
+    with uninterrupted(), ExitStack() as closing:
         for card in cards:
             closing.callback(card.device.close)
         resident.erase_all()

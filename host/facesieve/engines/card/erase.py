@@ -6,25 +6,31 @@ import time
 from contextlib import closing
 
 from facesieve.engines.card.device import Device
-from facesieve.engines.card.drivers import INSTALL, open_devices
+from facesieve.engines.card.drivers import INSTALL, CardBusy, CardHung, driver_class, open_cards
+from facesieve.engines.card.protocol import Driver
+from facesieve.engines.card.xclbin import Bitstream
 from facesieve.errors import FacesieveError
 
-_PATIENCE = 5.0  # seconds for the kernel driver to take the card back from a process that has died
+# The kernel driver waits 5 s for each kernel that a dead process left blocked, and then resets it.
+PATIENCE = 60.0
 
 
-def _take(xclbin: str, index: int, driver: str) -> Device:
-    deadline = time.monotonic() + _PATIENCE
+def _take(xclbin: str, index: int, driver: str, patience: float) -> Driver:
+    deadline = time.monotonic() + patience
     while True:
         try:
-            return open_devices(xclbin, [index], driver, guarded=False)[0]
-        except FacesieveError:
-            if time.monotonic() > deadline:
+            return open_cards(xclbin, [index], driver, guarded=False)[0]
+        except CardHung:
+            # It still has the bitstream, and XRT still allocates and copies. That is all that erasing needs.
+            return driver_class(driver)(index, Bitstream.read(xclbin))
+        except CardBusy:
+            if time.monotonic() >= deadline:
                 raise
             time.sleep(0.1)
 
 
-def erase(xclbin: str, index: int, driver: str = "xrt") -> None:
-    with closing(_take(xclbin, index, driver)) as device:
+def erase(xclbin: str, index: int, driver: str = "xrt", patience: float = PATIENCE) -> None:
+    with closing(Device(_take(xclbin, index, driver, patience))) as device:
         size = device.build.bank_mib << 20
         for bank in range(device.build.result_bank + 1):
             buffer = device.allocate(bank, size)
@@ -38,9 +44,10 @@ def main() -> None:
     parser.add_argument("xclbin")
     parser.add_argument("card", type=int, help="its index, as `facesieve devices` shows it")
     parser.add_argument("--driver", choices=INSTALL, default="xrt")
+    parser.add_argument("--wait", type=float, default=PATIENCE, help="seconds to wait for a busy card")
     asked = parser.parse_args()
     try:
-        erase(asked.xclbin, asked.card, asked.driver)
+        erase(asked.xclbin, asked.card, asked.driver, asked.wait)
     except FacesieveError as error:
         sys.exit(f"facesieve: card {asked.card} is not erased, so features may remain in its HBM: {error}")
 

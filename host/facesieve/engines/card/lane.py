@@ -4,8 +4,8 @@ import numpy as np
 
 from facesieve.engines.card.build import WORD_BYTES
 from facesieve.engines.card.checksum import checksum, tile_moments
+from facesieve.engines.card.device import Buffer
 from facesieve.engines.card.layout import Shape
-from facesieve.engines.card.protocol import Buffer
 
 
 class Lane:

@@ -1,47 +1,51 @@
-"""What the card engine asks of a driver. Every failure is an `EngineError`."""
+"""What a driver provides. xrt.py and pynq.py drive real cards, and sim/csim has drivers that simulate one.
+
+A driver is thin. It raises whatever its library raises, and it lets go of memory, or of the card, when the
+last reference goes. device.py adds clear errors and safety, once for all of them.
+"""
 
 from collections.abc import Sequence
-from typing import Protocol
+from enum import Enum, auto
+from typing import Any, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
+from facesieve.engines.card.build import Build, Kernel
 
-from facesieve.engines.card.build import Build
-
-
-class Buffer(Protocol):
-    """Memory in one HBM bank, and its twin on the host. Ranges are in bytes."""
-
-    host: NDArray[np.uint8]  # writable; no view of it may be used after `free`
-
-    def to_device(self, start: int, stop: int) -> None: ...
-
-    def from_device(self, start: int, stop: int) -> None: ...
-
-    def free(self) -> None: ...
+DRIVER_ERRORS = (RuntimeError, MemoryError, OSError, LookupError, ValueError)  # what XRT and PYNQ raise
 
 
-class Run(Protocol):
-    """Every HLS kernel, with its arguments set. It can start again once it is done."""
+class State(Enum):
+    RUNNING = auto()  # or waiting for its turn
+    COMPLETED = auto()
+    FAILED = auto()
+
+
+class Memory(Protocol):
+    """Bytes in one HBM bank, and their twin on the host, which `np.asarray` gives and keeps alive."""
+
+    __array_interface__: dict[str, Any]
+
+    def sync(self, to_device: bool, start: int, stop: int) -> None:
+        """Copy a range of bytes to the card, or from it."""
+
+
+class Launch(Protocol):
+    """One kernel, with its arguments set. It does not keep their memory alive, and it never blocks."""
 
     def start(self) -> None:
-        """Queue one pass behind any that is running, and return at once."""
+        """Queue a run behind the kernel's earlier ones."""
 
-    def done(self) -> bool:
-        """Whether no kernel is still at work, which is so before the first start. It never blocks."""
+    def state(self) -> State:
+        """Of the run that was started last."""
 
 
-class Device(Protocol):
+class Driver(Protocol):
     """One card, with a bitstream loaded."""
 
     name: str
     build: Build
     timeout: float  # seconds to allow a pass, unless the user says otherwise
 
-    def allocate(self, bank: int, size: int) -> Buffer: ...
+    def allocate(self, bank: int, size: int) -> Memory: ...
 
-    def bind(self, job: Buffer, banks: Sequence[Buffer], results: Buffer) -> Run:
-        """Set the kernels' arguments. `banks` has a buffer for each lane."""
-
-    def close(self) -> None:
-        """Let go of the card, even if a run has hung."""
+    def prepare(self, kernel: Kernel, memories: Sequence[Any]) -> Launch:
+        """`memories` has one of this driver's own for each of the kernel's ports."""

@@ -1,4 +1,4 @@
-"""A card through PYNQ 3.0.1, the last version that drives Alveo cards."""
+"""The driver for PYNQ 3.0.1, the last version that finds Alveo cards."""
 
 import asyncio
 import threading
@@ -10,13 +10,13 @@ from typing import Any
 import pynq
 
 from facesieve.engines.card.build import Kernel
-from facesieve.engines.card.runtime import COMPLETED, FAILED, QUEUED
+from facesieve.engines.card.protocol import State
 from facesieve.engines.card.xclbin import Bitstream
 
 _lock = threading.Lock()  # PYNQ's list of running commands is not safe from two threads
 
 
-class Memory:
+class PynqMemory:
     def __init__(self, buffer: Any) -> None:
         self.buffer = buffer
         self.__array_interface__ = buffer.__array_interface__
@@ -29,8 +29,8 @@ class Memory:
             part.sync_from_device()
 
 
-class Launch:
-    def __init__(self, ip: Any, memories: Sequence[Memory]) -> None:
+class PynqLaunch:
+    def __init__(self, ip: Any, memories: Sequence[PynqMemory]) -> None:
         self._ip = ip
         # Only the addresses, so that a buffer can be freed while its launch is still about.
         self._arguments = [SimpleNamespace(device_address=m.buffer.device_address) for m in memories]
@@ -39,14 +39,14 @@ class Launch:
         with _lock:
             self._handle = self._ip.start_ert(*self._arguments)
 
-    def state(self) -> int:
+    def state(self) -> State:
         # The handle's own wait() has no timeout, and hides a failed command.
         if not self._handle.done:
             with _lock:
                 self._ip.device._handle_events()
         if not self._handle.done:
-            return QUEUED
-        return FAILED if self._handle._future.exception() else COMPLETED
+            return State.RUNNING
+        return State.FAILED if self._handle._future.exception() else State.COMPLETED
 
 
 def _devices() -> list[Any]:
@@ -58,23 +58,33 @@ def _devices() -> list[Any]:
         return pynq.Device.devices
 
 
-class Card:
-    def __init__(self, index: int) -> None:
-        self._device = _devices()[index]
-        self.shell: str = self._device.name
+class PynqDriver:
+    """Card `index`. Until `load`, it can only allocate, and only if the card has this bitstream already."""
 
-    def load(self, bitstream: Bitstream) -> None:
-        self._overlay = pynq.Overlay(str(bitstream.path), device=self._device)
+    def __init__(self, index: int, bitstream: Bitstream) -> None:
+        self.name = f"card {index}"
+        self.build = bitstream.build
+        self.timeout = bitstream.timeout
+        self._bitstream = bitstream
+        self._device = _devices()[index]
+
+    @staticmethod
+    def shell(index: int) -> str | None:
+        """The shell of a card, or None if there is no such card."""
+        devices = _devices()
+        return devices[index].name if index < len(devices) else None
+
+    def load(self) -> None:
+        """Program the card, and take its kernels exclusively."""
+        self._overlay = pynq.Overlay(str(self._bitstream.path), device=self._device)
         weakref.finalize(self, self._device.free_bitstream).atexit = False
-        for kernel in bitstream.build.kernels:  # before PYNQ opens them, which it would do as shared
+        for kernel in self.build.kernels:  # before PYNQ opens them, which it would do as shared
             self._device.open_context(self._overlay.ip_dict[f"{kernel.name}_1"], shared=False)
 
-    def _ip(self, kernel: Kernel) -> Any:
-        return getattr(self._overlay, f"{kernel.name}_1")
+    def allocate(self, bank: int, size: int) -> PynqMemory:
+        # PYNQ has its own table of memories only after a load, and allocates by the index alone.
+        memory = {"idx": self._bitstream.banks[bank], "streaming": False, "size": 0, "base_address": 0}
+        return PynqMemory(pynq.allocate(size, "u1", target=self._device.get_memory(memory)))
 
-    def allocate(self, kernel: Kernel, argument: int, size: int) -> Memory:
-        bank = self._ip(kernel).args[kernel.ports[argument].name].mem
-        return Memory(pynq.allocate(size, "u1", target=self._device.get_memory_by_name(bank)))
-
-    def prepare(self, kernel: Kernel, memories: Sequence[Memory]) -> Launch:
-        return Launch(self._ip(kernel), memories)
+    def prepare(self, kernel: Kernel, memories: Sequence[PynqMemory]) -> PynqLaunch:
+        return PynqLaunch(getattr(self._overlay, f"{kernel.name}_1"), memories)

@@ -1,4 +1,4 @@
-"""A card through pyxrt, XRT's own Python binding, from XRT 2.13 on."""
+"""The driver for pyxrt, XRT's own Python binding, from XRT 2.13 on."""
 
 import ctypes
 import errno
@@ -10,16 +10,21 @@ import numpy as np
 import pyxrt
 
 from facesieve.engines.card.build import Kernel
+from facesieve.engines.card.protocol import State
 from facesieve.engines.card.xclbin import Bitstream
 
 _TO_DEVICE = pyxrt.xclBOSyncDirection.XCL_BO_SYNC_BO_TO_DEVICE
 _FROM_DEVICE = pyxrt.xclBOSyncDirection.XCL_BO_SYNC_BO_FROM_DEVICE
+
+# A command's states, from ert.h: new, queued, running, submitted and completed. The rest are failures.
+_STATES = dict.fromkeys((1, 2, 3, 7), State.RUNNING) | {4: State.COMPLETED}
+
 _DMA_ERRORS = {errno.EIO, errno.EINTR, errno.ENODEV, errno.ENOMEM, errno.ETIMEDOUT, 512}  # 512: ERESTARTSYS
 _errno_location = ctypes.CDLL(None).__errno_location
 _errno_location.restype = ctypes.POINTER(ctypes.c_int)
 
 
-class Memory:
+class XrtMemory:
     def __init__(self, device: Any, size: int, group: int) -> None:
         self.bo = pyxrt.bo(device, size, pyxrt.bo.flags.normal, group)
         # XRT's buffer does not keep its device open. If it outlived that, as in a traceback, it would be
@@ -37,8 +42,8 @@ class Memory:
             raise OSError(error.value, os.strerror(error.value))
 
 
-class Launch:
-    def __init__(self, kernel: Any, memories: Sequence[Memory]) -> None:
+class XrtLaunch:
+    def __init__(self, kernel: Any, memories: Sequence[XrtMemory]) -> None:
         self._run = pyxrt.run(kernel)
         for index, memory in enumerate(memories):
             self._run.set_arg(index, memory.bo)
@@ -46,32 +51,50 @@ class Launch:
     def start(self) -> None:
         self._run.start()
 
-    def state(self) -> int:
-        return int(self._run.state())  # run.wait() would hold the GIL and ignore Ctrl-C
+    def state(self) -> State:
+        # run.wait() would hold the GIL and ignore Ctrl-C.
+        return _STATES.get(int(self._run.state()), State.FAILED)
 
 
-class Card:
-    def __init__(self, index: int) -> None:
+class XrtDriver:
+    """Card `index`. Until `load`, it can only allocate, and only if the card has this bitstream already."""
+
+    def __init__(self, index: int, bitstream: Bitstream) -> None:
+        self.name = f"card {index}"
+        self.build = bitstream.build
+        self.timeout = bitstream.timeout
+        self._path = str(bitstream.path)
+        self._device = pyxrt.device(index)
+        self._groups = dict(bitstream.banks)
+
+    @staticmethod
+    def shell(index: int) -> str | None:
+        """The shell of a card, or None if there is no such card."""
         try:
-            self._device = pyxrt.device(index)
-        except RuntimeError as error:
-            raise IndexError(index) from error
-        self.shell: str = self._device.get_info(pyxrt.xrt_info_device.name)
+            device = pyxrt.device(index)
+        except RuntimeError:
+            return None
+        return str(device.get_info(pyxrt.xrt_info_device.name))
 
-    def load(self, bitstream: Bitstream) -> None:
-        device, path, kernels = self._device, str(bitstream.path), bitstream.build.kernels
+    def load(self) -> None:
+        """Program the card, and take its kernels exclusively."""
+        self._kernels = self._open_kernels([kernel.name for kernel in self.build.kernels])
+        for kernel in self.build.kernels:
+            for argument, port in enumerate(kernel.ports):  # newer XRT adds the context to a bank's index
+                self._groups[port.bank] = self._kernels[kernel.name].group_id(argument)
+
+    def _open_kernels(self, names: list[str]) -> dict[str, Any]:
         # Once a hardware context can be exclusive, the older calls are deprecated.
         if hasattr(getattr(pyxrt, "hw_context", None), "access_mode"):
-            uuid = device.register_xclbin(pyxrt.xclbin(path))
-            context = pyxrt.hw_context(device, uuid, pyxrt.hw_context.access_mode.exclusive)
-            self._kernels = {k.name: pyxrt.kernel(context, k.name) for k in kernels}
-        else:
-            uuid = device.load_xclbin(path)
-            exclusive = pyxrt.kernel.cu_access_mode.exclusive
-            self._kernels = {k.name: pyxrt.kernel(device, uuid, k.name, exclusive) for k in kernels}
+            uuid = self._device.register_xclbin(pyxrt.xclbin(self._path))
+            context = pyxrt.hw_context(self._device, uuid, pyxrt.hw_context.access_mode.exclusive)
+            return {name: pyxrt.kernel(context, name) for name in names}
+        uuid = self._device.load_xclbin(self._path)
+        exclusive = pyxrt.kernel.cu_access_mode.exclusive
+        return {name: pyxrt.kernel(self._device, uuid, name, exclusive) for name in names}
 
-    def allocate(self, kernel: Kernel, argument: int, size: int) -> Memory:
-        return Memory(self._device, size, self._kernels[kernel.name].group_id(argument))
+    def allocate(self, bank: int, size: int) -> XrtMemory:
+        return XrtMemory(self._device, size, self._groups[bank])
 
-    def prepare(self, kernel: Kernel, memories: Sequence[Memory]) -> Launch:
-        return Launch(self._kernels[kernel.name], memories)
+    def prepare(self, kernel: Kernel, memories: Sequence[XrtMemory]) -> XrtLaunch:
+        return XrtLaunch(self._kernels[kernel.name], memories)
