@@ -4,9 +4,17 @@
 
 package rank_pkg;
 
+  localparam int KEY_BITS  = 16;
+  localparam int ROW_BITS  = 29;
+  localparam int RANK_BITS = KEY_BITS + ROW_BITS;
+
   // An entry is {signed key, row}. The higher key wins, and then the lower row. XOR with this turns
   // an entry into its rank, and back. Ranks compare as unsigned numbers, and rank 0 is an empty place.
-  localparam logic [63:0] FLIP = {32'h8000_0000, 32'hFFFF_FFFF};
+  localparam logic [RANK_BITS-1:0] FLIP = {1'b1, {KEY_BITS - 1{1'b0}}, {ROW_BITS{1'b1}}};
+
+  // A beat from a scan unit has room for the keys of this many lanes, for each of this many queries.
+  localparam int BEAT_LANES   = 10;
+  localparam int BEAT_QUERIES = 3;
 
   // What a token does at a cell, to the entry that the cell keeps for the token's query.
   localparam logic [2:0] IDLE   = 3'd0;  // nothing
@@ -14,9 +22,10 @@ package rank_pkg;
   localparam logic [2:0] INSERT = 3'd2;  // leaves the better of the two and carries the other on
   localparam logic [2:0] TAKE   = 3'd4;  // removes it, unless it is empty, and goes on as CARRY
   localparam logic [2:0] CARRY  = 3'd5;  // nothing: it is on its way to the output
-  localparam logic [2:0] LAST   = 3'd6;  // the same, for a job's final beat
+  localparam logic [2:0] STATUS = 3'd6;  // nothing: it stands for a job's last beat but one
+  localparam logic [2:0] COUNTS = 3'd7;  // and this for its last
 
-  // The bit that TAKE, CARRY and LAST share. Each of them becomes one output beat.
+  // The bit that the last four share. Each of them becomes one output beat.
   localparam int OUTPUT_BIT = 2;
 
 endpackage

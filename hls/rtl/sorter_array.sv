@@ -12,21 +12,21 @@ module sorter_array #(
     parameter int QUERIES = 6,
     parameter int DEPTH   = 128
 ) (
-    input  wire                       clk_i,
-    input  wire                       rst_i,
+    input  wire                           clk_i,
+    input  wire                           rst_i,
 
-    input  wire [                2:0] op_i,
-    input  wire [$clog2(QUERIES)-1:0] query_i,
-    input  wire [               63:0] rank_i,
+    input  wire [                    2:0] op_i,
+    input  wire [    $clog2(QUERIES)-1:0] query_i,
+    input  wire [rank_pkg::RANK_BITS-1:0] rank_i,
 
-    output wire [                2:0] op_o,
-    output wire [$clog2(QUERIES)-1:0] query_o,
-    output wire [               63:0] rank_o
+    output wire [                    2:0] op_o,
+    output wire [    $clog2(QUERIES)-1:0] query_o,
+    output wire [rank_pkg::RANK_BITS-1:0] rank_o
 );
 
-  wire [                2:0] op   [0:DEPTH];
-  wire [$clog2(QUERIES)-1:0] query[0:DEPTH];
-  wire [               63:0] rank [0:DEPTH];
+  wire [                    2:0] op   [0:DEPTH];
+  wire [    $clog2(QUERIES)-1:0] query[0:DEPTH];
+  wire [rank_pkg::RANK_BITS-1:0] rank [0:DEPTH];
 
   assign op[0]    = op_i;
   assign query[0] = query_i;

@@ -7,21 +7,21 @@
 module sorter_cell #(
     parameter int QUERIES = 6
 ) (
-    input  wire                        clk_i,
-    input  wire                        rst_i,
+    input  wire                            clk_i,
+    input  wire                            rst_i,
 
-    input  wire  [                2:0] op_i,
-    input  wire  [$clog2(QUERIES)-1:0] query_i,
-    input  wire  [               63:0] rank_i,
+    input  wire  [                    2:0] op_i,
+    input  wire  [    $clog2(QUERIES)-1:0] query_i,
+    input  wire  [rank_pkg::RANK_BITS-1:0] rank_i,
 
-    output logic [                2:0] op_o,
-    output logic [$clog2(QUERIES)-1:0] query_o,
-    output logic [               63:0] rank_o
+    output logic [                    2:0] op_o,
+    output logic [    $clog2(QUERIES)-1:0] query_o,
+    output logic [rank_pkg::RANK_BITS-1:0] rank_o
 );
 
-  (* ram_style = "distributed" *) logic [63:0] kept_q[0:QUERIES-1];
+  (* ram_style = "distributed" *) logic [rank_pkg::RANK_BITS-1:0] kept_q[0:QUERIES-1];
 
-  wire [63:0] kept = kept_q[query_i];
+  wire [rank_pkg::RANK_BITS-1:0] kept = kept_q[query_i];
   wire kept_wins = kept > rank_i;
 
   // A TAKE carries rank 0, so any real entry beats it, and swapping leaves the place empty.

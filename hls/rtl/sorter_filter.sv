@@ -1,132 +1,166 @@
-// Drops the keys of one scan unit that lie outside their query's limits, and sends on the rest, one
-// a clock. A beat with at most one survivor takes one clock.
+// Takes one query's keys from a row of lanes on every clock, drops those outside the query's limits,
+// and sends on the rest, one for each grant.
+//
+// No stage ever stalls, so no enable reaches a wide register. Keys that survive wait in a small FIFO,
+// and has_room_o asks for a pause early enough for all that is still on its way there.
 //
 // It compares keys only, and keeps those equal to a limit: ties are settled later, by row.
-// It takes beats from start_i up to and including the next one with TLAST.
 `timescale 1ns / 1ps
 
 module sorter_filter #(
     parameter int KEYS    = 10,
-    parameter int QUERIES = 6
+    parameter int QUERIES = 6,
+    parameter int SLOTS   = 16  // of the FIFO: a power of two, from 8 up
 ) (
-    input  wire                        clk_i,
-    input  wire                        rst_i,
+    input  wire                                clk_i,
+    input  wire                                rst_i,
 
-    input  wire                        start_i,
-    input  wire  [               31:0] sequence_i,
-    output logic                       open_o,        // the job's end beat has yet to arrive
-    output wire                        busy_o,        // open, or still holding a key
-    output logic                       mismatch_o,    // the end beat was another job's
+    input  wire                                set_floor_i,
+    input  wire                                set_ceiling_i,
+    input  wire  [        $clog2(QUERIES)-1:0] limit_query_i,
+    input  wire  [     rank_pkg::KEY_BITS-1:0] limit_i,
 
-    input  wire                        set_floor_i,
-    input  wire                        set_ceiling_i,
-    input  wire  [$clog2(QUERIES)-1:0] limit_query_i,
-    input  wire  [               31:0] limit_i,
+    output wire                                has_room_o,  // valid_i may follow two clocks later
+    input  wire                                valid_i,
+    input  wire  [        $clog2(QUERIES)-1:0] query_i,
+    input  wire  [     rank_pkg::ROW_BITS-1:0] row_i,       // of lane 0
+    input  wire  [KEYS*rank_pkg::KEY_BITS-1:0] keys_i,
 
-    input  wire                        tvalid_i,
-    output wire                        tready_o,
-    input  wire                        tlast_i,
-    /* verilator lint_off UNUSED */  // a beat has room for 14 keys and 256 queries
-    input  wire  [              511:0] tdata_i,
-    /* verilator lint_on UNUSED */
+    output logic                               request_o,
+    input  wire                                grant_i,     // only with request_o
+    output logic                               valid_o,     // two clocks after grant_i
+    output logic [        $clog2(QUERIES)-1:0] query_o,
+    output logic [    rank_pkg::RANK_BITS-1:0] rank_o,
 
-    output wire                        valid_o,
-    input  wire                        ready_i,
-    output wire  [$clog2(QUERIES)-1:0] query_o,
-    output wire  [               63:0] rank_o
+    output wire                                busy_o       // a key is still inside
 );
 
+  localparam int KEY_BITS   = rank_pkg::KEY_BITS;
+  localparam int ROW_BITS   = rank_pkg::ROW_BITS;
   localparam int QUERY_BITS = $clog2(QUERIES);
+  localparam int LANE_BITS  = $clog2(rank_pkg::BEAT_LANES);
+  localparam int SLOT_BITS  = $clog2(SLOTS);
+  localparam int BEAT_BITS  = QUERY_BITS + ROW_BITS + KEYS * KEY_BITS;
 
-  // Stage 1: take a beat.
+  // Stage 1: look up the limits.
 
-  wire                  has_room, advance;
-  wire                  beat_valid, beat_last;
-  wire [          31:0] beat_row;  // of slot 0; in the end beat, the job's sequence number
-  wire [      KEYS-1:0] beat_live;
-  wire [QUERY_BITS-1:0] beat_query;
-  wire [   32*KEYS-1:0] beat_keys;
+  (* ram_style = "distributed" *) logic [KEY_BITS-1:0] floors_q  [0:QUERIES-1];
+  (* ram_style = "distributed" *) logic [KEY_BITS-1:0] ceilings_q[0:QUERIES-1];
 
-  sorter_skid #(.WIDTH(1 + 32 * KEYS + QUERY_BITS + KEYS + 32)) u_in (
-      .clk_i,
-      .rst_i,
-      .valid_i(tvalid_i && open_o),
-      .ready_o(has_room),
-      .data_i ({tlast_i, tdata_i[64+:32*KEYS], tdata_i[48+:QUERY_BITS], tdata_i[32+:KEYS], tdata_i[31:0]}),
-      .valid_o(beat_valid),
-      .ready_i(advance),
-      .data_o ({beat_last, beat_keys, beat_query, beat_live, beat_row})
-  );
-
-  assign tready_o = has_room && open_o;
+  logic signed [KEY_BITS-1:0] floor_q, ceiling_q;
+  logic [BEAT_BITS-1:0] arrived_q;
+  logic arrived_valid_q;
 
   always_ff @(posedge clk_i) begin
-    if (start_i) open_o <= 1'b1;
-    if (rst_i || (tvalid_i && tready_o && tlast_i)) open_o <= 1'b0;
-    if (beat_valid && beat_last) mismatch_o <= beat_row != sequence_i;
+    if (set_floor_i) floors_q[limit_query_i] <= limit_i;
+    if (set_ceiling_i) ceilings_q[limit_query_i] <= limit_i;
   end
-
-  // Stage 2: compare all its keys with the limits.
-
-  (* ram_style = "distributed" *) logic [31:0] floor_q  [0:QUERIES-1];
-  (* ram_style = "distributed" *) logic [31:0] ceiling_q[0:QUERIES-1];
 
   always_ff @(posedge clk_i) begin
-    if (set_floor_i) floor_q[limit_query_i] <= limit_i;
-    if (set_ceiling_i) ceiling_q[limit_query_i] <= limit_i;
+    floor_q         <= floors_q[query_i];
+    ceiling_q       <= ceilings_q[query_i];
+    arrived_q       <= {query_i, row_i, keys_i};
+    arrived_valid_q <= valid_i && !rst_i;
   end
 
-  wire signed [31:0] floor = floor_q[beat_query];
-  wire signed [31:0] ceiling = ceiling_q[beat_query];
-  wire [KEYS-1:0] survivors;
+  // Stage 2: compare every key with them.
 
-  for (genvar slot = 0; slot < KEYS; slot = slot + 1) begin : g_slot
-    wire signed [31:0] key = beat_keys[32*slot+:32];
-    assign survivors[slot] = beat_valid && beat_live[slot] && key >= floor && key <= ceiling;
+  wire  [     KEYS-1:0] within_limits;
+  logic [     KEYS-1:0] survivors_q;
+  logic [BEAT_BITS-1:0] compared_q;
+
+  for (genvar lane = 0; lane < KEYS; lane = lane + 1) begin : g_compare
+    wire signed [KEY_BITS-1:0] key = arrived_q[KEY_BITS*lane+:KEY_BITS];
+    assign within_limits[lane] = key >= floor_q && key <= ceiling_q;
   end
 
-  // Stage 3: hold the beat until its survivors have left, lowest slot first.
+  always_ff @(posedge clk_i) begin
+    survivors_q <= arrived_valid_q && !rst_i ? within_limits : '0;
+    compared_q  <= arrived_q;
+  end
 
-  logic [      KEYS-1:0] pending_q;
-  logic [          31:0] row_q;
-  logic [QUERY_BITS-1:0] query_q;
-  logic [   32*KEYS-1:0] keys_q;
+  // Stage 3: queue the beat. Every beat is written to the free slot, and only one with a survivor keeps it.
 
-  function automatic logic [3:0] lowest(input logic [KEYS-1:0] bits);
-    lowest = 4'd0;
-    for (int slot = KEYS - 1; slot >= 0; slot = slot - 1) if (bits[slot]) lowest = slot[3:0];
+  // Four more beats can arrive after has_room_o falls. One slot is being read, and one is the free one.
+  localparam int PAUSE_LEVEL = SLOTS - 6;
+
+  (* ram_style = "distributed" *) logic [     KEYS-1:0] masks_q[0:SLOTS-1];
+  (* ram_style = "distributed" *) logic [BEAT_BITS-1:0] beats_q[0:SLOTS-1];
+
+  logic [SLOT_BITS-1:0] written_q, read_q;
+  wire  [SLOT_BITS-1:0] level = written_q - read_q;
+  wire queued = written_q != read_q;
+
+  assign has_room_o = level < PAUSE_LEVEL[SLOT_BITS-1:0];
+
+  always_ff @(posedge clk_i) begin
+    masks_q[written_q] <= survivors_q;
+    beats_q[written_q] <= compared_q;
+  end
+
+  always_ff @(posedge clk_i) begin
+    if (survivors_q != '0) written_q <= written_q + 1'b1;
+    if (rst_i) written_q <= '0;
+  end
+
+  // Stage 4: strike off the oldest beat's survivors, lowest lane first.
+
+  logic [     KEYS-1:0] pending_q;
+  logic [SLOT_BITS-1:0] slot_q;
+
+  // These are loops and not arithmetic, so that they become a few levels of LUTs and no carry chain.
+  function automatic logic [LANE_BITS-1:0] lowest(input logic [KEYS-1:0] bits);
+    lowest = '0;
+    for (int lane = KEYS - 1; lane >= 0; lane = lane - 1) if (bits[lane]) lowest = lane[LANE_BITS-1:0];
   endfunction
 
-  wire            can_send;
-  wire [     3:0] next = lowest(pending_q);
-  wire [KEYS-1:0] rest = pending_q & (pending_q - 1'b1);
-  wire [    63:0] entry = {keys_q[32*next+:32], row_q + {28'd0, next}};
+  function automatic logic [KEYS-1:0] without_lowest(input logic [KEYS-1:0] bits);
+    for (int lane = 0; lane < KEYS; lane = lane + 1)
+      without_lowest[lane] = bits[lane] && (bits & ~({KEYS{1'b1}} << lane)) != '0;
+  endfunction
 
-  assign advance = pending_q == 0 || (can_send && rest == 0);
+  wire [KEYS-1:0] rest = without_lowest(pending_q);
+  wire next_beat = !request_o || (grant_i && rest == '0);
 
   always_ff @(posedge clk_i) begin
-    if (advance) begin
-      pending_q <= survivors;
-      row_q     <= beat_row;
-      query_q   <= beat_query;
-      keys_q    <= beat_keys;
-    end else if (can_send) begin
+    if (next_beat) begin
+      request_o <= queued;
+      pending_q <= masks_q[read_q];
+      slot_q    <= read_q;
+      if (queued) read_q <= read_q + 1'b1;
+    end else if (grant_i) begin
       pending_q <= rest;
     end
-    if (rst_i) pending_q <= '0;
+    if (rst_i) begin
+      request_o <= 1'b0;
+      read_q    <= '0;
+    end
   end
 
-  sorter_skid #(.WIDTH(QUERY_BITS + 64)) u_out (
-      .clk_i,
-      .rst_i,
-      .valid_i(pending_q != 0),
-      .ready_o(can_send),
-      .data_i ({query_q, entry ^ rank_pkg::FLIP}),
-      .valid_o,
-      .ready_i,
-      .data_o ({query_o, rank_o})
-  );
+  // Stage 5: fetch the survivor that was granted, and make its rank.
 
-  assign busy_o = open_o || beat_valid || pending_q != 0 || valid_o;
+  logic                 granted_q;
+  logic [SLOT_BITS-1:0] granted_slot_q;
+  logic [LANE_BITS-1:0] granted_lane_q;
+
+  wire [   QUERY_BITS-1:0] query;
+  wire [     ROW_BITS-1:0] first_row;
+  wire [KEYS*KEY_BITS-1:0] keys;
+
+  assign {query, first_row, keys} = beats_q[granted_slot_q];
+
+  wire [ROW_BITS-1:0] row = first_row + {{ROW_BITS - LANE_BITS{1'b0}}, granted_lane_q};
+
+  always_ff @(posedge clk_i) begin
+    granted_q      <= grant_i && !rst_i;
+    granted_slot_q <= slot_q;
+    granted_lane_q <= lowest(pending_q);
+
+    valid_o <= granted_q && !rst_i;
+    query_o <= query;
+    rank_o  <= {keys[KEY_BITS*granted_lane_q+:KEY_BITS], row} ^ rank_pkg::FLIP;
+  end
+
+  assign busy_o = arrived_valid_q || survivors_q != '0 || queued || request_o || granted_q || valid_o;
 
 endmodule

@@ -7,39 +7,42 @@
 module sorter_limits #(
     parameter int QUERIES = 6
 ) (
-    input  wire                        clk_i,
-    input  wire                        rst_i,
+    input  wire                            clk_i,
+    input  wire                            rst_i,
 
     // One job's settings are taken after each open_i. No INSERT may be in the array meanwhile.
-    input  wire                        open_i,
-    input  wire                        tvalid_i,
-    output logic                       tready_o,
-    input  wire                        tlast_i,
-    input  wire  [               31:0] tdata_i,
-    output logic                       start_o,
-    output logic [               31:0] sequence_o,
+    input  wire                            open_i,
+    input  wire                            tvalid_i,
+    output logic                           tready_o,
+    input  wire                            tlast_i,
+    input  wire  [                   31:0] tdata_i,
+    output logic                           start_o,
+    output logic [                   31:0] sequence_o,
 
-    input  wire                        evicted_i,
-    input  wire  [$clog2(QUERIES)-1:0] evicted_query_i,
-    input  wire  [               31:0] evicted_key_i,
+    input  wire                            evicted_i,
+    input  wire  [    $clog2(QUERIES)-1:0] evicted_query_i,
+    input  wire  [ rank_pkg::KEY_BITS-1:0] evicted_key_i,
 
-    output logic                       set_floor_o,
-    output logic                       set_ceiling_o,
-    output logic [$clog2(QUERIES)-1:0] limit_query_o,
-    output logic [               31:0] limit_o,
+    output logic                           set_floor_o,
+    output logic                           set_ceiling_o,
+    output logic [    $clog2(QUERIES)-1:0] limit_query_o,
+    output logic [ rank_pkg::KEY_BITS-1:0] limit_o,
 
-    input  wire  [$clog2(QUERIES)-1:0] cursor_query_i,
-    output wire  [               63:0] cursor_o          // the best rank that is still wanted
+    input  wire  [    $clog2(QUERIES)-1:0] cursor_query_i,
+    output wire  [rank_pkg::RANK_BITS-1:0] cursor_o  // the best rank that is still wanted
 );
+
+  localparam int KEY_BITS = rank_pkg::KEY_BITS;
+  localparam int ROW_BITS = rank_pkg::ROW_BITS;
 
   typedef enum logic [1:0] {SEQUENCE, FLOOR, CURSOR_KEY, CURSOR_ROW} field_e;
 
   field_e                     field_q;
   logic [$clog2(QUERIES)-1:0] query_q;
 
-  (* ram_style = "distributed" *) logic [31:0] floor_q     [0:QUERIES-1];
-  (* ram_style = "distributed" *) logic [31:0] cursor_key_q[0:QUERIES-1];
-  (* ram_style = "distributed" *) logic [31:0] cursor_row_q[0:QUERIES-1];
+  (* ram_style = "distributed" *) logic [KEY_BITS-1:0] floor_q     [0:QUERIES-1];
+  (* ram_style = "distributed" *) logic [KEY_BITS-1:0] cursor_key_q[0:QUERIES-1];
+  (* ram_style = "distributed" *) logic [ROW_BITS-1:0] cursor_row_q[0:QUERIES-1];
 
   wire taken = tvalid_i && tready_o;
 
@@ -69,15 +72,15 @@ module sorter_limits #(
 
   // Settings and evictions never coincide, so they share one port of the floors.
   wire [$clog2(QUERIES)-1:0] query = tready_o ? query_q : evicted_query_i;
-  wire [31:0] limit = tready_o ? tdata_i : evicted_key_i;
+  wire [KEY_BITS-1:0] limit = tready_o ? tdata_i[KEY_BITS-1:0] : evicted_key_i;
   wire rises = evicted_i && $signed(evicted_key_i) > $signed(floor_q[query]);
   wire set_floor = rises || (taken && field_q == FLOOR);
   wire set_ceiling = taken && field_q == CURSOR_KEY;
 
   always_ff @(posedge clk_i) begin
     if (set_floor) floor_q[query] <= limit;
-    if (set_ceiling) cursor_key_q[query_q] <= tdata_i;
-    if (taken && field_q == CURSOR_ROW) cursor_row_q[query_q] <= tdata_i;
+    if (set_ceiling) cursor_key_q[query_q] <= tdata_i[KEY_BITS-1:0];
+    if (taken && field_q == CURSOR_ROW) cursor_row_q[query_q] <= tdata_i[ROW_BITS-1:0];
   end
 
   always_ff @(posedge clk_i) begin

@@ -1,35 +1,48 @@
-// Joins several streams into one that never waits, serving them in turn.
+// Joins the filters' survivors into one stream that never waits.
+//
+// One filter a clock gets a grant, and all answer after the same delay, so their answers never collide.
+// The lowest always wins. Taking turns would gain nothing: the array is busy for as long as any asks.
 `timescale 1ns / 1ps
 
 module sorter_merge #(
-    parameter int INPUTS = 3,
-    parameter int WIDTH  = 67
+    parameter int INPUTS  = 9,
+    parameter int QUERIES = 6
 ) (
-    input  wire                     clk_i,
-    input  wire                     rst_i,
+    input  wire                                   clk_i,
 
-    input  wire  [      INPUTS-1:0] valid_i,
-    output wire  [      INPUTS-1:0] ready_o,
-    input  wire  [INPUTS*WIDTH-1:0] data_i,
+    input  wire  [                    INPUTS-1:0] request_i,
+    output wire  [                    INPUTS-1:0] grant_o,
 
-    output logic                    valid_o,
-    output logic [       WIDTH-1:0] data_o
+    input  wire  [                    INPUTS-1:0] valid_i,
+    input  wire  [    INPUTS*$clog2(QUERIES)-1:0] queries_i,
+    input  wire  [INPUTS*rank_pkg::RANK_BITS-1:0] ranks_i,
+
+    output logic                                  valid_o,
+    output logic [           $clog2(QUERIES)-1:0] query_o,
+    output logic [       rank_pkg::RANK_BITS-1:0] rank_o
 );
 
-  logic [INPUTS-1:0] due_q;  // the inputs above the one served last
+  localparam int QUERY_BITS = $clog2(QUERIES);
+  localparam int RANK_BITS  = rank_pkg::RANK_BITS;
 
-  wire [INPUTS-1:0] asking = (valid_i & due_q) != 0 ? valid_i & due_q : valid_i;
+  for (genvar n = 0; n < INPUTS; n = n + 1) begin : g_grant
+    assign grant_o[n] = request_i[n] && (request_i & ~({INPUTS{1'b1}} << n)) == '0;
+  end
 
-  assign ready_o = asking & -asking;  // its lowest bit
+  // At most one input is valid, so an OR is a multiplexer.
+  function automatic logic [QUERY_BITS+RANK_BITS-1:0] selected(
+      input logic [INPUTS-1:0] valid,
+      input logic [INPUTS*QUERY_BITS-1:0] queries,
+      input logic [INPUTS*RANK_BITS-1:0] ranks
+  );
+    selected = '0;
+    for (int n = 0; n < INPUTS; n = n + 1)
+      selected = selected | (valid[n] ? {queries[QUERY_BITS*n+:QUERY_BITS], ranks[RANK_BITS*n+:RANK_BITS]} : '0);
+  endfunction
 
   always_ff @(posedge clk_i) begin
-    for (int n = 0; n < INPUTS; n = n + 1) if (ready_o[n]) data_o <= data_i[n*WIDTH+:WIDTH];
-    valid_o <= valid_i != 0;
-    due_q   <= -ready_o ^ ready_o;
-    if (rst_i) begin
-      valid_o <= 1'b0;
-      due_q   <= '0;
-    end
+    valid_o <= valid_i != '0;
+    {query_o, rank_o} <= selected(valid_i, queries_i, ranks_i);
   end
 
 endmodule

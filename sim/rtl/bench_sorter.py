@@ -110,7 +110,7 @@ class Bench:
 async def random_keys(dut: Any) -> None:
     bench = await Bench.start(dut)
     keys = bench.keys()
-    await bench.check(bench.job(keys, live=bench.rng.random(keys.shape) < 0.8, first_row=2**31 - 2**16 - 3))
+    await bench.check(bench.job(keys, live=bench.rng.random(keys.shape) < 0.8, first_row=2**29 - 2**16 - 3))
 
 
 @bench_test
@@ -125,7 +125,9 @@ async def ties_go_to_the_lower_row(dut: Any) -> None:
 async def extreme_keys(dut: Any) -> None:
     bench = await Bench.start(dut)
     extremes = np.array([KEY_MIN, KEY_MIN + 1, -1, 0, KEY_MAX - 1, KEY_MAX])
-    await bench.check(bench.job(extremes[bench.keys(bench.depth, 0, 5)]), bench.job(np.full((1, 1), KEY_MIN)))
+    await bench.check(
+        bench.job(extremes[bench.keys(bench.depth, 0, 5)]), bench.job(np.full((1, 1), KEY_MIN + 1))
+    )
 
 
 @bench_test
@@ -210,10 +212,10 @@ async def a_unit_on_another_job_is_reported(dut: Any) -> None:
 @bench_test
 async def the_trailer_counts_clocks_and_stalls(dut: Any) -> None:
     bench = await Bench.start(dut, stalls=False)
-    busy = bench.job(np.sort(bench.keys()))
+    busy = bench.job(np.sort(bench.keys(20 * sum(bench.lanes))))  # more than the filters' FIFOs hold
     stalls, clocks = divmod((await bench.check(busy))[-1], 2**32)
     assert clocks - stalls <= len(busy.units[0]) <= clocks
-    assert (stalls > 0) == (sum(bench.lanes) > 1)
+    assert stalls > 0
 
     idle = bench.job(bench.keys(high=0), floor=1)  # nothing passes, so a beat goes in on every clock
     for _ in range(2):  # the second job's keys wait for the first job's results, which is no stall

@@ -1,12 +1,15 @@
 """Jobs for the sorter, packed as the feeder and the scan units send them."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from facesieve.golden.sorter import KEY_MAX, KEY_MIN
+from facesieve.golden.sorter import BEAT_LANES, BEAT_QUERIES, KEY_MAX, KEY_MIN, ROW_BITS
+
+BEAT = np.dtype([("head", np.uint32), ("keys", np.int16, (BEAT_QUERIES, BEAT_LANES))])
 
 
 class Job(NamedTuple):
@@ -20,7 +23,7 @@ def pack(
     queries: int,
     *,
     live: ArrayLike = True,
-    floor: ArrayLike = KEY_MIN,
+    floor: ArrayLike = KEY_MIN + 1,
     cursor_key: ArrayLike = KEY_MAX,
     cursor_row: ArrayLike = 0,
     first_row: int = 0,
@@ -32,24 +35,19 @@ def pack(
     settings = np.append(sequence, limits).astype(np.uint32)
 
     used, rows = keys.shape
-    rounds = -(-rows // sum(lanes))
+    groups = math.ceil(used / BEAT_QUERIES)
+    rounds = math.ceil(rows / sum(lanes))
+    slots = np.full((groups * BEAT_QUERIES, rounds * sum(lanes)), KEY_MIN, np.int16)
+    slots[:used, :rows] = np.where(live, keys, KEY_MIN)
+    slots = slots.reshape(groups, BEAT_QUERIES, rounds, sum(lanes)).transpose(2, 0, 1, 3)
 
-    def by_round(values: NDArray, filler: int) -> NDArray:
-        padded = np.pad(values, ((0, 0), (0, rounds * sum(lanes) - rows)), constant_values=filler)
-        return padded.reshape(used, rounds, sum(lanes)).transpose(1, 0, 2)
-
-    # Slots past the last row hold the key that would win, were they not dead.
-    dealt_keys, dealt_live = by_round(keys, KEY_MAX), by_round(np.broadcast_to(live, keys.shape), False)
     units = []
     for unit, width in enumerate(lanes):
         start = sum(lanes[:unit])
-        beats = np.zeros((rounds, used, 16), np.uint32)
-        beats[..., 0] = first_row + start + sum(lanes) * np.arange(rounds)[:, None]
-        beats[..., 1] = np.arange(used) << 16 | dealt_live[..., start : start + width] @ (
-            1 << np.arange(width)
-        )
-        beats[..., 2 : 2 + width] = dealt_keys[..., start : start + width]
-        end = np.zeros((1, 16), np.uint32)
-        end[0, 0] = sequence
-        units.append(np.concatenate([beats.reshape(-1, 16), end]))
+        beats = np.zeros(rounds * groups + 1, BEAT)
+        first_rows = first_row + start + sum(lanes) * np.arange(rounds)
+        beats["head"] = np.append(np.arange(groups) << ROW_BITS | first_rows[:, None], sequence)
+        beats["keys"] = KEY_MIN
+        beats["keys"][:-1, :, :width] = slots[..., start : start + width].reshape(-1, BEAT_QUERIES, width)
+        units.append(beats.view(np.uint32).reshape(len(beats), -1))
     return Job(settings, units)

@@ -4,16 +4,16 @@ from hypothesis import strategies as st
 
 from facesieve.golden.sorter import EMPTY, KEY_MAX, KEY_MIN, best
 
-keys = st.sampled_from([KEY_MIN, -1, 0, 1, KEY_MAX])
+keys = st.sampled_from([KEY_MIN + 1, -1, 0, 1, KEY_MAX])
 
 
 def test_entries_are_packed_best_first():
-    entries = best([5, -1, 5, KEY_MIN], [9, 2, 3, 1], depth=5)
+    entries = best([5, -1, 5, KEY_MIN + 1, KEY_MIN], [9, 2, 3, 1, 0], depth=5)
     assert entries.tolist() == [
         0x5_0000_0003,
         0x5_0000_0009,
         0xFFFF_FFFF_0000_0002,
-        0x8000_0000_0000_0001,
+        0xFFFF_8001_0000_0001,
         EMPTY,
     ]
 

@@ -9,7 +9,7 @@ from sim.csim.simulator import build_named
 from sim.rtl import SOURCES
 
 NAMES = ("UNITS", "KEYS", "QUERIES", "DEPTH")
-SWEEP = [(1, 1, 2, 2), (2, 2, 2, 16), (3, 14, 3, 5), (3, 4, 6, 6), (1, 3, 16, 3), (2, 7, 4, 33)]
+SWEEP = [(1, 1, 2, 2), (2, 2, 2, 16), (3, 10, 3, 5), (3, 4, 6, 6), (1, 3, 16, 3), (2, 7, 4, 33)]
 sweep = pytest.mark.parametrize("parameters", [dict(zip(NAMES, row, strict=True)) for row in SWEEP], ids=str)
 
 
@@ -36,7 +36,7 @@ def test_full_size_sorter_ranks_the_hls_keys_of_real_faces(cocotb_bench, tmp_pat
     cocotb_bench("bench_sorter", SOURCES, "sorter", build.sorter_parameters, only="recorded_job", env=job)
 
 
-@pytest.mark.parametrize("illegal", ["UNITS=4", "KEYS=15"])
+@pytest.mark.parametrize("illegal", ["UNITS=4", "KEYS=11"])
 def test_illegal_parameters_stop_the_simulation(illegal, tmp_path):
     program = tmp_path / "sorter.vvp"
     subprocess.run(
