@@ -30,7 +30,8 @@
 // ---- Rows in HBM: tiles, each a word of terms and then the values of TILE_ROWS rows.
 
 constexpr int WORD_PARTS = 16;  // of 32 bits. A word is one beat of a lane's AXI master.
-constexpr int TILE_ROWS = 4;
+constexpr int TERM_PARTS = 2;   // of one row
+constexpr int TILE_ROWS = WORD_PARTS / TERM_PARTS;
 constexpr int MAX_DIM = 1024;
 constexpr int WORD_VALUES = HALF_PRECISION ? 32 : 64;
 constexpr int MAX_ROW_WORDS = MAX_DIM / WORD_VALUES;
@@ -41,16 +42,6 @@ inline uint32_t part_of(const Word &word, int i) {
 #pragma HLS inline
   return word.range(32 * i + 31, 32 * i);
 }
-
-// A row's share of S and C, as the bits of IEEE numbers.
-struct Terms {
-  uint32_t scale;   // float32
-  uint32_t offset;  // float32
-  uint32_t square;  // float32: half the radius squared
-  uint32_t bounds;  // two bfloat16: the radius above the error
-};
-
-static_assert(TILE_ROWS * sizeof(Terms) == sizeof(Word), "a tile's terms fill one word");
 
 // ---- The job: a Header, the sorter's settings, factors, query codes and a row mask, all in 32-bit parts.
 
@@ -64,22 +55,22 @@ struct Header {
   uint32_t masked;      // whether the job ends in a mask; if not, every row is live
 };
 
-constexpr int TERMS = 5;
+constexpr int FACTORS = 4;                         // of one query; see key.h
 constexpr int QUERY_PARTS = QUERIES * WORD_PARTS;  // one word of each query's codes
 constexpr int SETTINGS_PARTS = 3 * QUERIES;        // floor, cursor key, cursor row
-constexpr int FACTOR_PARTS = 2 * TERMS * QUERIES;  // mantissa, exponent
+constexpr int FACTOR_PARTS = FACTORS * QUERIES;
 
 // ---- Numbers.
 
-using Dot = ap_int<27>;  // as wide as a DSP48E2's multiplier
-using Key = ap_int<32>;
-using Exponent = ap_int<12>;
+using Term = ap_uint<16>;   // on a DSP48E2's narrow port
+using Factor = ap_int<27>;  // on its wide port
+using Dot = ap_int<26>;     // likewise
+using Key = ap_int<16>;
 
-// A query's share of one term of the key: mantissa * 2^exponent.
-struct Factor {
-  Dot mantissa;
-  Exponent exponent;
-};
+constexpr int KEY_SHIFT = 18;   // bits of a sum that lie below its key
+constexpr int KEY_MAX = 32767;  // stands for infinity: the row always survives
+constexpr int KEY_MIN = -32767;
+constexpr int NO_KEY = -32768;  // below every floor, so the sorter drops it
 
 // ---- Streams between kernels.
 
@@ -87,6 +78,14 @@ template <int BITS>
 using Beat = ap_axiu<BITS, 0, 0, 0>;
 template <int BITS>
 using Link = hls::stream<Beat<BITS>>;
+
+// A beat of keys is a 32-bit label, and then BEAT_LANES keys for each of a group of BEAT_QUERIES queries.
+constexpr int BEAT_LANES = 10;
+constexpr int BEAT_QUERIES = 3;
+constexpr int GROUPS = (QUERIES + BEAT_QUERIES - 1) / BEAT_QUERIES;
+constexpr int ROW_BITS = 29;  // of the label. The group's number has the rest.
+static_assert(32 + BEAT_QUERIES * BEAT_LANES * Key::width == 512, "a label and the keys fill a beat");
+static_assert(GROUPS <= 1 << (32 - ROW_BITS), "a group's number fits the label");
 
 constexpr int SORTED_BEATS = QUERIES * DEPTH + 2;  // the entries, the status and the clock counts
 

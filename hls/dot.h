@@ -9,8 +9,9 @@ struct Multiplier;
 // int8 rows and int8 queries, with two products in each DSP48E2 (the method of AMD's WP486).
 //
 // Two queries' codes share the 27-bit port as high * 2^18 + low, and the row's value takes the other.
-// A value may be -128 but a code is within +-127, so eight low products stay below 2^17 in size. After
-// eight, the sum is split into its halves again.
+// The host has already taken a negative low code's borrow from the high one, so packing is only wiring, and
+// each DSP is a plain multiply-add. A code is within +-127, so eight low products stay below 2^17 in size.
+// After eight, the sum is split into its halves again.
 template <>
 struct Multiplier<false> {
   using Sum = ap_int<25>;
@@ -40,13 +41,14 @@ struct Multiplier<false> {
         for (int i = first; i < first + CHAIN; i++) {
 #pragma HLS unroll
           const ap_int<27> high = byte(codes, (q + 1) * VALUES + i);
-          const ap_int<27> packed = (high << SHIFT) + byte(codes, q * VALUES + i);
+          const ap_uint<SHIFT> low = byte(codes, q * VALUES + i);  // with its sign extended
+          const ap_int<27> packed = high << SHIFT | low;
           both += packed * byte(row, i);
         }
-        const ap_int<SHIFT> low = both;
-        const ap_int<SHIFT> high = both >> SHIFT;
-        low_sum += low;
-        high_sum += high + (low < 0);  // a negative low half borrowed one
+        const ap_int<SHIFT> low_half = both;
+        const ap_int<SHIFT> high_half = both >> SHIFT;
+        low_sum += low_half;
+        high_sum += high_half + (low_half < 0);  // a negative low half borrowed one
       }
       sums[q] = low_sum;
       sums[q + 1] = high_sum;

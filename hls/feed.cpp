@@ -16,7 +16,7 @@ static void read_job(const uint32_t *job, JobFifo &parts, Link<64> &job_sum) {
 read_parts:
   for (uint32_t i = 0; i < length; i++) {
 #pragma HLS pipeline II=1
-#pragma HLS loop_tripcount min=256 max=32768
+#pragma HLS loop_tripcount min=48 max=32768
     const uint32_t part = job[1 + i];
     parts.write(part);
     checksum.add(part);
@@ -34,7 +34,7 @@ static void deal_mask(const Header &header, JobFifo &parts, UnitFifo &common) {
 deal_rounds:
   for (uint32_t round = 0; round < header.rounds; round++) {
 #pragma HLS pipeline II=1
-#pragma HLS loop_tripcount min=4 max=32768
+#pragma HLS loop_tripcount min=8 max=32768
     if (held < LANES) {
       const ap_uint<LANES + 31> bits = header.masked ? parts.read() : UINT32_MAX;
       window |= bits << held;
@@ -70,7 +70,7 @@ pass_settings:
 pass_queries:
   for (uint32_t i = 0; i < query_parts; i++) {
 #pragma HLS pipeline II=1
-#pragma HLS loop_tripcount min=84 max=3132
+#pragma HLS loop_tripcount min=40 max=3096
     common.write(parts.read());
   }
 
@@ -87,7 +87,7 @@ static void broadcast(CountFifo &length, UnitFifo &common EACH_UNIT(JOB_PARAMETE
 copy_parts:
   for (uint32_t i = 0; i < count; i++) {
 #pragma HLS pipeline II=1
-#pragma HLS loop_tripcount min=256 max=32768
+#pragma HLS loop_tripcount min=48 max=32768
     const uint32_t part = common.read();
     EACH_UNIT(SEND_JOB)
   }

@@ -4,6 +4,7 @@
 #include "checksum.h"
 #include "config.h"
 #include "dot.h"
+#include "key.h"
 
 struct Row {
   Terms terms;
@@ -13,9 +14,10 @@ struct Row {
 using HeaderFifo = hls::stream<Header, 2>;
 using CodeFifo = hls::stream<uint32_t, 4>;
 using SumFifo = hls::stream<uint64_t, 2>;
-// These two are in block RAM, which is idle, whereas LUTs are scarce.
-using WordFifo = hls::stream<Word, 256>;
-using RowFifo = hls::stream<Row, 32>;  // lets a lane run ahead while another's channel refreshes
+// These two keep the channel busy while the sorter stalls, as it does at the start of every pass. They are in
+// block RAM, which is idle, whereas LUTs are scarce.
+using WordFifo = hls::stream<Word, QUEUED_WORDS>;
+using RowFifo = hls::stream<Row, QUEUED_ROWS>;
 
 // One unconditional, sequential read, so that Vitis makes it one run of bursts.
 inline void read_words(const Word *bank, HeaderFifo &headers, WordFifo &words, SumFifo &sum) {
@@ -49,7 +51,7 @@ inline void dot_rows(HeaderFifo &headers, CodeFifo &codes, WordFifo &words, RowF
 #pragma HLS bind_storage variable=store type=ram_s2p impl=lutram
 load_words:
   for (uint32_t word = 0; word < header.row_words; word++) {
-#pragma HLS loop_tripcount min=2 max=32
+#pragma HLS loop_tripcount min=1 max=32
   load_parts:
     for (int part = 0; part < QUERY_PARTS; part++) {
 #pragma HLS pipeline II=1
@@ -62,9 +64,9 @@ load_words:
   Arithmetic::Sum totals[QUERIES] = {};
 #pragma HLS array_partition variable=totals type=complete
   bool at_terms = true;
-  ap_uint<2> row = 0;   // in the tile
+  ap_uint<3> row = 0;   // in the tile
   ap_uint<5> word = 0;  // in the row
-  static_assert(TILE_ROWS == 4, "row counts modulo TILE_ROWS");
+  static_assert(TILE_ROWS == 8, "row counts modulo TILE_ROWS");
 
   // Tiles, rows and words are one flat loop, so the pipeline never drains between rows. It is free-running,
   // because a stall signal to every DSP of the lane would be the design's widest net.
@@ -106,10 +108,7 @@ scan_words:
     }
 
     if (word == last_word) {
-      result.terms.scale = tile_terms[4 * row];
-      result.terms.offset = tile_terms[4 * row + 1];
-      result.terms.square = tile_terms[4 * row + 2];
-      result.terms.bounds = tile_terms[4 * row + 3];
+      result.terms = unpack_terms(tile_terms[TERM_PARTS * row], tile_terms[TERM_PARTS * row + 1]);
       rows.write(result);
       at_terms = row == TILE_ROWS - 1;
       row++;

@@ -30,7 +30,7 @@ pass_factors:
 deal_codes:
   for (uint32_t i = 0; i < count; i++) {
 #pragma HLS pipeline II=1
-#pragma HLS loop_tripcount min=64 max=3072
+#pragma HLS loop_tripcount min=32 max=3072
     const uint32_t part = next(job);
   each_lane:
     for (int lane = 0; lane < N; lane++) {
@@ -42,80 +42,100 @@ deal_codes:
 pass_live_bits:
   for (uint32_t round = 0; round < header.rounds; round++) {
 #pragma HLS pipeline II=1
-#pragma HLS loop_tripcount min=4 max=32768
+#pragma HLS loop_tripcount min=8 max=32768
     key_parts.write(next(job));
   }
 }
 
+// A beat with this label and no keys.
+inline Word empty_beat(uint32_t label) {
+#pragma HLS inline
+  Word beat = label;
+clear_slots:
+  for (int bit = 32; bit < 512; bit += Key::width) {
+#pragma HLS unroll
+    beat.range(bit + Key::width - 1, bit) = Key(NO_KEY);
+  }
+  return beat;
+}
+
 // A round is one row from each lane: rows that follow each other in the gallery. Each clock makes one beat,
-// with a round's N keys for one query. So the lanes share that query's factors, and one link to the sorter.
+// with a round's keys for a group of three queries. So the lanes share those queries' factors, and one link
+// to the sorter. Six queries take two clocks, and a row of two words takes longer than that to read.
 template <int FIRST_LANE, int N>
 void make_keys(HeaderFifo &headers, PartFifo &parts, RowFifo rows[N], Link<512> &keys) {
-  static_assert(64 + N * Key::width <= 512, "a round's keys fit one beat");
+#pragma HLS expression_balance off
+  static_assert(N <= BEAT_LANES, "a round's keys fit one beat");
   const Header header = headers.read();
 
-  Factor factors[QUERIES][TERMS];
-#pragma HLS array_partition variable=factors type=complete dim=2
-  Dot mantissa = 0;
-load_queries:
-  for (int q = 0; q < QUERIES; q++) {
-  load_factors:
-    for (int i = 0; i < 2 * TERMS; i++) {
+  constexpr int GROUP_FACTORS = BEAT_QUERIES * FACTORS;
+  Factor table[GROUPS][GROUP_FACTORS] = {};
+#pragma HLS array_partition variable=table type=complete dim=0
+load_factors:
+  for (int i = 0; i < FACTOR_PARTS; i++) {
 #pragma HLS pipeline II=1
-      const int32_t part = parts.read();
-      if (i % 2) factors[q][i / 2] = Factor{mantissa, part};
-      mantissa = part;
-    }
+    table[i / GROUP_FACTORS][i % GROUP_FACTORS] = static_cast<int32_t>(parts.read());
   }
 
   Row held[N] = {};
 #pragma HLS array_partition variable=held type=complete dim=0
   ap_uint<N> live = 0;
-  ap_uint<4> query = 0;
-  const ap_uint<4> last_query = header.queries - 1;
-  static_assert(QUERIES <= 16, "a query's number has four bits");
-  uint32_t first_row = FIRST_LANE;
-  const uint32_t beats = header.rounds * (last_query + 1);
+  ap_uint<ROW_BITS> first_row = FIRST_LANE;
+  ap_uint<32 - ROW_BITS> group = 0;
+  const ap_uint<5> queries = header.queries;
+  const ap_uint<32 - ROW_BITS> last_group = (queries - 1) / BEAT_QUERIES;
+  const uint32_t beats = header.rounds * (last_group + 1);
 
 scan_rounds:
   for (uint32_t i = 0; i < beats; i++) {
 #pragma HLS pipeline II=1 style=frp
-#pragma HLS loop_tripcount min=4 max=196608
-    if (query == 0) live = parts.read() >> FIRST_LANE;
-    Factor own_factors[TERMS];
-#pragma HLS array_partition variable=own_factors type=complete
-  fetch_factors:
-    for (int term = 0; term < TERMS; term++) {
+#pragma HLS loop_tripcount min=8 max=65536
+    if (group == 0) {
+      live = parts.read() >> FIRST_LANE;
+    take_rows:
+      for (int lane = 0; lane < N; lane++) {
 #pragma HLS unroll
-      own_factors[term] = factors[query][term];
+        held[lane] = rows[lane].read();
+      }
     }
 
-    Word beat = 0;
-    beat.range(31, 0) = first_row;
-    beat.range(47, 32) = live;
-    beat.range(55, 48) = query;
-  each_lane:
-    for (int lane = 0; lane < N; lane++) {
+    Word beat = empty_beat(group.to_uint() << ROW_BITS | first_row.to_uint());
+  each_query:
+    for (int slot = 0; slot < BEAT_QUERIES && slot < QUERIES; slot++) {
 #pragma HLS unroll
-      if (query == 0) held[lane] = rows[lane].read();
-      const Key key = key_of(held[lane].terms, held[lane].dots[0], own_factors);
-      beat.range(95 + 32 * lane, 64 + 32 * lane) = key;
-    shift_dots:  // a shift register is smaller than a multiplexer
-      for (int q = 1; q < QUERIES; q++) {
+      const ap_uint<5> query = group * BEAT_QUERIES + slot;
+      Factors factors;
+      factors.square = table[group][slot * FACTORS];
+      factors.tail = table[group][slot * FACTORS + 1];
+      factors.error = table[group][slot * FACTORS + 2];
+      factors.stray_key = table[group][slot * FACTORS + 3];
+    each_lane:
+      for (int lane = 0; lane < N; lane++) {
 #pragma HLS unroll
-        held[lane].dots[q - 1] = held[lane].dots[q];
+        const Key key = key_of(held[lane].terms, held[lane].dots[slot], factors);
+        const int bit = 32 + Key::width * (slot * BEAT_LANES + lane);
+        if (live[lane] && query < queries) beat.range(bit + Key::width - 1, bit) = key;
       }
     }
     send<512>(keys, beat);
 
-    if (query == last_query) {
+  next_dots:  // a shift register is smaller than a multiplexer
+    for (int lane = 0; lane < N; lane++) {
+#pragma HLS unroll
+    shift_dots:
+      for (int q = BEAT_QUERIES; q < QUERIES; q++) {
+#pragma HLS unroll
+        held[lane].dots[q - BEAT_QUERIES] = held[lane].dots[q];
+      }
+    }
+    if (group == last_group) {
       first_row += LANES;
-      query = 0;
+      group = 0;
     } else {
-      query++;
+      group++;
     }
   }
-  send<512>(keys, header.sequence, true);
+  send<512>(keys, empty_beat(header.sequence), true);
 }
 
 template <int N>

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from facesieve.engines.card.build import Build
 from facesieve.engines.card.engine import CardEngine
 from facesieve.sieve import Rows
 from facesieve.standard import Features, Space
@@ -23,10 +24,10 @@ class _Recorder(GoldenDriver):
 
 
 def first_pass(
-    name: str, features: np.ndarray, queries: np.ndarray, mask: np.ndarray | None = None
+    build: Build, features: np.ndarray, queries: np.ndarray, mask: np.ndarray | None = None
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """The job and the banks of a cosine search's first pass."""
-    device = _Recorder(build_named(name))
+    device = _Recorder(build)
     rows = Rows.of(Space(features.shape[1], features.dtype), Features(features))
     with CardEngine.on([device]) as engine:
         engine.search_part(
@@ -38,4 +39,4 @@ def first_pass(
 def key_beats(name: str, features: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
     """What the HLS source sends the sorter in that pass: the settings, and each unit's beats."""
     device = SimulatedDriver(name)
-    return device.streams(*first_pass(name, features, queries))
+    return device.streams(*first_pass(build_named(name), features, queries))

@@ -1,10 +1,10 @@
-"""Turns a build.toml into what the compilers read: `python -m sim.csim.parameters TOML FOLDER`."""
+"""Turns a build.toml into what the compilers read: `python -m sim.csim.parameters TOML FOLDER [BOARD]`."""
 
 import sys
 from itertools import accumulate
 from pathlib import Path
 
-from facesieve.engines.card.build import LINK_DEPTH, Build
+from facesieve.engines.card.build import LINK_DEPTH, QUEUED_ROWS, QUEUED_WORDS, Build
 
 
 def _each(count: int) -> str:
@@ -28,6 +28,8 @@ constexpr int LANES = {build.lane_count};
 constexpr int UNIT_LANES[] = {_braces(build.lanes)};
 constexpr int UNIT_FIRST_LANE[] = {_braces((0, *accumulate(build.lanes[:-1])))};
 constexpr int LINK_DEPTH = {LINK_DEPTH};
+constexpr int QUEUED_WORDS = {QUEUED_WORDS};
+constexpr int QUEUED_ROWS = {QUEUED_ROWS};
 constexpr unsigned FINGERPRINT = {build.fingerprint:#010x};
 
 #define UNITS {len(build.lanes)}
@@ -38,8 +40,8 @@ constexpr unsigned FINGERPRINT = {build.fingerprint:#010x};
 """
 
 
-def main(toml: str, folder: str) -> None:
-    build = Build.from_toml(toml)
+def main(toml: str, folder: str, board: str | None = None) -> None:
+    build = Build.from_toml(toml, board)
     files = {
         "parameters.h": header(build),
         "build.json": build.to_json(),

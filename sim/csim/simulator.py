@@ -1,6 +1,7 @@
 """Drivers for cards that need no XRT: one on the real HLS source and RTL, one on the golden model."""
 
 import ctypes
+import math
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from facesieve.engines.card.build import Build, Kernel
+from facesieve.engines.card.build import BEAT_QUERIES, WORD_BYTES, Build, Kernel
 from facesieve.engines.card.protocol import State
 from facesieve.errors import EngineError
 from facesieve.golden.kernel import Kernels
@@ -22,8 +23,8 @@ POISON = 0xA5  # what device memory holds until it is written
 Event = tuple[str, int, int]  # what, bank, bytes
 
 
-def build_named(name: str) -> Build:
-    return Build.from_toml(ROOT / "bitstreams" / name / "build.toml")
+def build_named(name: str, board: str | None = None) -> Build:
+    return Build.from_toml(ROOT / "bitstreams" / name / "build.toml", board)
 
 
 def aligned(size: int) -> np.ndarray:
@@ -50,6 +51,8 @@ class Region:
     def _copy(self, event: str, source: np.ndarray, target: np.ndarray, start: int, stop: int) -> None:
         if not 0 <= start < stop <= len(source):
             raise IndexError(f"bytes {start} to {stop} are not in the buffer")
+        if start % WORD_BYTES or stop % WORD_BYTES:
+            raise IndexError(f"bytes {start} to {stop} are not whole words, which HBM's ECC needs")
         target[start:stop] = source[start:stop]
         self._events.append((event, self.bank, stop - start))
 
@@ -135,7 +138,7 @@ class GoldenDriver(HostDriver):
     """Runs the golden model, so it takes any build and needs no compiler."""
 
     def execute(self, job: np.ndarray, banks: Sequence[np.ndarray], results: np.ndarray) -> None:
-        results.view(np.uint64)[:] = Kernels(self.build.to_json()).run(job, banks)
+        results.view(np.uint64)[: self.build.result_words] = Kernels(self.build.to_json()).run(job, banks)
 
 
 @cache
@@ -169,9 +172,8 @@ class SimulatedDriver(HostDriver):
         """What the HLS kernels send the sorter: the settings, and each unit's beats, (beats, 16)."""
         parsed = Kernels(self.build.to_json()).read_job(job)
         settings = np.empty(1 + parsed.settings.size, np.uint32)
-        units = [
-            np.empty((len(parsed.live) * len(parsed.codes) + 1, 16), np.uint32) for _ in self.build.lanes
-        ]
+        beats = len(parsed.live) * math.ceil(len(parsed.codes) / BEAT_QUERIES) + 1
+        units = [np.empty((beats, 16), np.uint32) for _ in self.build.lanes]
         self._check(
             self._library.card_trace(
                 self._card, job.ctypes, _pointers(banks), settings.ctypes, _pointers(units)

@@ -1,4 +1,4 @@
-"""The files that hls/testbench.h reads: `python -m sim.csim.vectors BUILD FOLDER`."""
+"""The files that hls/testbench.h reads: `python -m sim.csim.vectors BUILD FOLDER [BOARD]`."""
 
 import sys
 from collections.abc import Sequence
@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from facesieve.engines.card.build import Build
-from facesieve.engines.card.layout import Shape
+from facesieve.engines.card.build import TILE_ROWS, Build, Shape
 from facesieve.golden.kernel import Kernels
 from sim.csim.capture import first_pass
 from sim.csim.simulator import ROOT, build_named
@@ -17,7 +16,7 @@ def write_vectors(build: Build, job: np.ndarray, banks: Sequence[np.ndarray], fo
     """Write one pass's inputs, cut to what it may read, and what each kernel must make of them."""
     kernels = Kernels(build.to_json())
     parsed = kernels.read_job(job)
-    lane_bytes = Shape(build, parsed.codes.shape[1]).tile_bytes * len(parsed.live) // 4
+    lane_bytes = Shape.holding(build, parsed.codes.shape[1]).tile_bytes * len(parsed.live) // TILE_ROWS
     settings, units = kernels.streams(job, banks)
     sums = np.array(kernels.checksums(job, banks)[1:], np.uint64)
     files: dict[str, np.ndarray] = {
@@ -37,11 +36,12 @@ def write_vectors(build: Build, job: np.ndarray, banks: Sequence[np.ndarray], fo
         values.tofile(folder / f"{name}.bin")
 
 
-def main(name: str, folder: str) -> None:
-    """Real features: three tiles a lane, the last not full, with every seventh row masked out."""
-    build, features = build_named(name), np.load(ROOT / "host/facesieve/data/orl_mbf512.npy")
+def main(name: str, folder: str, board: str | None = None) -> None:
+    """Real features: two tiles a lane, the last not full, with every seventh row masked out."""
+    build = build_named(name, board)
+    features = np.load(ROOT / "host/facesieve/data/orl_mbf512.npy")
     count = 12 * build.lane_count - 1
-    job, banks = first_pass(name, features[:count], features[::-10], np.arange(count) % 7 > 0)
+    job, banks = first_pass(build, features[:count], features[::-10], np.arange(count) % 7 > 0)
     write_vectors(build, job, banks, Path(folder))
 
 

@@ -4,37 +4,33 @@ from collections import Counter
 from fractions import Fraction
 
 import numpy as np
-import pytest
 
-from facesieve.golden.kernel import dots, keys
-from facesieve.golden.sorter import KEY_MAX, KEY_MIN
+from facesieve.golden.kernel import KEY_MAX, KEY_MIN, dots, keys
 from sim.csim.simulator import build_named
 from tests.csim.passes import draw_factors, draw_terms, draw_values
 
 
-@pytest.mark.parametrize("exponent", [3, 127, 250])
-def test_a_key_is_never_below_its_exact_value(exponent):
-    random = np.random.default_rng(exponent)
-    terms, factors = draw_terms(random, 300, exponent), draw_factors(random, 8, exponent).astype(np.int64)
-    dot = random.integers(-(2**26) + 1, 2**26, (300, 8))
-    floats = np.column_stack([terms[:, :3], terms[:, 3] << 16, terms[:, 3] & 0xFFFF0000]).view(np.float32)
+def test_a_key_is_never_below_its_exact_value_and_in_range_is_the_next_whole_number():
+    random = np.random.default_rng(0)
+    terms, factors = draw_terms(random, 500), draw_factors(random, 6)
+    dot = random.integers(-(2**25), 2**25, (500, 6)) >> random.integers(0, 20, (500, 6))
     seen = Counter()
-    for (row, query), key in np.ndenumerate(keys(terms, dot, factors)):
+    for (row, query), key in np.ndenumerate(keys(terms, dot, factors.astype(np.int64))):
         key = int(key)
-        if np.isinf(floats[row, 3]):
+        *multipliers, stray_key = int(dot[row, query]), *factors[query].tolist()
+        exact = Fraction(sum(t * m for t, m in zip(terms[row].tolist(), multipliers, strict=True)), 2**18)
+        if terms[row, 3] >> 15:
+            seen["stray"] += 1
+            assert key == stray_key
+        elif exact > KEY_MAX:
+            seen["infinite"] += 1
             assert key == KEY_MAX
-            continue
-        mantissas = [int(dot[row, query]), *factors[query, 1:, 0].tolist()]
-        powers = [Fraction(2) ** (150 + power) for power in factors[query, :, 1].tolist()]
-        exact = sum(
-            Fraction(t) * m * p for t, m, p in zip(floats[row].tolist(), mantissas, powers, strict=True)
-        )
-        assert key == KEY_MAX or key >= exact
-        steps = np.spacing(np.abs(floats[row])).tolist()
-        fine = all(Fraction(step) * power <= 1 for step, power in zip(steps, powers, strict=True))
-        if fine and KEY_MIN <= exact < KEY_MAX - 5:
-            assert key <= exact + 5
-        seen["coarse" if not fine else {KEY_MAX: "high", KEY_MIN: "low"}.get(key, "in range")] += 1
+        elif exact < KEY_MIN:
+            seen["lowest"] += 1
+            assert key == KEY_MIN
+        else:
+            seen["in range"] += 1
+            assert exact <= key < exact + 1
     assert len(seen) == 4, seen
 
 
@@ -43,6 +39,6 @@ def test_a_half_precision_dot_product_is_rounded_up():
     values[~np.isfinite(values)] = 0
     for (row, query), dot in np.ndenumerate(dots(values, codes)):
         fixed = [int(Fraction(value) * 1024) for value in values[row].tolist()]
-        exact = Fraction(sum(x * code for x, code in zip(fixed, codes[query].tolist(), strict=True)), 2**25)
+        exact = Fraction(sum(x * code for x, code in zip(fixed, codes[query].tolist(), strict=True)), 2**26)
         assert exact < int(dot) <= exact + 1
-        assert abs(dot) < 2**26
+        assert abs(dot) < 2**25

@@ -56,7 +56,7 @@ class AutoEngine:
             return on_cpu(queries, mask)
         if (card := self._working_card()) is None:
             return _because(self._fault, on_cpu(queries, mask))
-        stop = min(len(rows), card.capacity(rows.space))
+        stop = card.room(rows)
         if stop < len(rows) and not self._overflowed:
             self._overflowed = True
             warnings.warn(_overflow(rows, stop), RuntimeWarning, stacklevel=3)

@@ -12,42 +12,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from facesieve.golden import sorter
-from facesieve.golden.sorter import KEY_MAX, KEY_MIN
+
+KEY_MIN, KEY_MAX, NO_KEY = -32767, 32767, -32768
 
 
 class Job(NamedTuple):
     sequence: int
     settings: NDArray[np.uint32]  # (the build's queries, 3)
-    factors: NDArray[np.int64]  # (queries in use, 5, 2)
-    codes: NDArray[np.signedinteger]  # (queries in use, d)
+    factors: NDArray[np.int64]  # (queries in use, 4)
+    codes: NDArray[np.int16]  # (queries in use, values in a row)
     live: NDArray[np.bool_]  # (rounds, lanes)
 
 
 def dots(values: np.ndarray, codes: np.ndarray) -> NDArray[np.int64]:
-    """(rows, queries), from int8 values and int8 codes, or from float16 values and int16 codes."""
+    """(rows, queries), from int8 values and codes within ±127, or from float16 values and int16 codes."""
     # Every partial sum is a whole number that the floating type holds, so the products are exact.
     if values.dtype == np.int8:
         return (values.astype(np.float32) @ codes.astype(np.float32).T).astype(np.int64)
     fixed = np.trunc(np.where(np.isfinite(values), values, 0).astype(np.float64) * 2**10)
-    return (fixed @ codes.astype(np.float64).T).astype(np.int64) // 2**25 + 1
+    return (fixed @ codes.astype(np.float64).T).astype(np.int64) // 2**26 + 1
 
 
-def keys(terms: NDArray[np.uint32], dot: NDArray[np.int64], factors: NDArray[np.int64]) -> NDArray[np.int32]:
-    """(rows, queries), from terms (rows, 4), dot products (rows, queries) and factors (queries, 5, 2)."""
-    scale, offset, square, bounds = terms.astype(np.int64).T[:, :, None]
-    error, radius = (bounds & 0x7FFF) << 16, bounds & 0x7FFF0000
-
-    products, exponents = [], []
-    for n, bits in enumerate((scale, offset, square, error, radius)):
-        biased = bits >> 23 & 0xFF
-        size = bits % 2**23 + np.where(biased > 0, 2**23, 0)
-        products.append(np.where(bits >> 31, -size, size) * (factors[:, n, 0] if n else dot))
-        exponents.append(np.maximum(biased, 1) + factors[:, n, 1])
-
-    top = np.maximum(np.max(exponents, axis=0), 0)
-    total = sum((p >> np.minimum(top - e, 63)) + 1 for p, e in zip(products, exponents, strict=True))
-    infinite = (error >> 23 == 0xFF) | ((top > 0) & (total > 0))
-    return np.where(infinite, KEY_MAX, np.clip(total, KEY_MIN, KEY_MAX)).astype(np.int32)
+def keys(terms: NDArray[np.uint16], dot: NDArray[np.int64], factors: NDArray[np.int64]) -> NDArray[np.int16]:
+    """(rows, queries), from terms (rows, 4), dot products (rows, queries) and factors (queries, 4)."""
+    scale, square, tail, error = terms.astype(np.int64).T[:, :, None]
+    per_square, per_tail, per_error, stray_key = factors.T
+    total = scale * dot + square * per_square + tail * per_tail + error * per_error
+    rounded_up = -(-total // 2**18)
+    return np.where(error >= 2**15, stray_key, np.clip(rounded_up, KEY_MIN, KEY_MAX)).astype(np.int16)
 
 
 def checksum(parts: NDArray[np.uint32]) -> int:
@@ -77,17 +69,20 @@ class Kernels:
     def read_job(self, memory: NDArray[np.uint8]) -> Job:
         _, sequence, rows, rounds, _, row_words, used, masked = memory[:32].view(np.uint32).tolist()
         places = rounds * sum(self.units)
-        sizes = [32, 12 * self.queries, 40 * self.queries, 64 * row_words * self.queries]
+        sizes = [32, 12 * self.queries, 16 * self.queries, 64 * row_words * self.queries]
         _, settings, factors, codes, mask = np.split(memory, np.cumsum(sizes))
         live = np.arange(places) < rows
         if masked:
             live &= np.unpackbits(mask, count=places, bitorder="little") == 1
         codes = codes.reshape(row_words, self.queries, 64).swapaxes(0, 1).reshape(self.queries, -1)
+        codes = codes.view(f"i{self.value_type.itemsize}").astype(np.int16)
+        if self.value_type == np.int8:
+            codes[1::2] += codes[::2] < 0  # the second of a pair comes less the first one's borrow
         return Job(
             sequence,
             settings.view(np.uint32).reshape(-1, 3),
-            factors.view(np.int32).reshape(-1, 5, 2)[:used].astype(np.int64),
-            codes.view(f"i{self.value_type.itemsize}")[:used],
+            factors.view(np.int32).reshape(-1, 4)[:used].astype(np.int64),
+            codes[:used],
             live.reshape(rounds, sum(self.units)),
         )
 
@@ -95,36 +90,38 @@ class Kernels:
         """What every scan unit is sent: the header, the factors and codes, and each round's live bits."""
         job, parts = self.read_job(memory), memory.view(np.uint32)
         start = 8 + 3 * self.queries
-        queries = parts[start : start + self.queries * (10 + job.codes[0].nbytes // 4)]
+        row_words = int(parts[5])
+        queries = parts[start : start + self.queries * (4 + 16 * row_words)]
         live = job.live @ 2 ** np.arange(sum(self.units))
         return np.concatenate([parts[1:8], queries, live.astype(np.uint32)])
 
-    def scan(self, job: Job, banks: Sequence[NDArray[np.uint8]]) -> NDArray[np.int32]:
-        """Every key, live or not: (rounds, lanes, queries in use)."""
-        rounds, dim = len(job.live), job.codes.shape[1]
-        tile = np.dtype([("terms", np.uint32, (4, 4)), ("values", self.value_type, (4, dim))])
+    def scan(self, job: Job, banks: Sequence[NDArray[np.uint8]]) -> NDArray[np.int16]:
+        """Every key: (rounds, lanes, queries in use). A row that is not live has NO_KEY."""
+        rounds, width = len(job.live), job.codes.shape[1]
+        tile = np.dtype([("terms", np.uint16, (8, 4)), ("values", self.value_type, (8, width))])
         lanes = []
         for bank in banks:
-            tiles = np.frombuffer(bank, tile, rounds // 4)
-            dot = dots(tiles["values"].reshape(rounds, dim), job.codes)
+            tiles = np.frombuffer(bank, tile, rounds // 8)
+            dot = dots(tiles["values"].reshape(rounds, width), job.codes)
             lanes.append(keys(tiles["terms"].reshape(rounds, 4), dot, job.factors))
-        return np.stack(lanes, axis=1)
+        return np.where(job.live[:, :, None], np.stack(lanes, axis=1), np.int16(NO_KEY))
 
     def streams(
         self, memory: NDArray[np.uint8], banks: Sequence[NDArray[np.uint8]]
     ) -> tuple[NDArray[np.uint32], list[NDArray[np.uint32]]]:
         """What the sorter is sent: the settings, and each unit's beats, (beats, 16)."""
         job = self.read_job(memory)
-        every_key, (rounds, lanes), used = self.scan(job, banks), job.live.shape, len(job.codes)
+        every_key = self.scan(job, banks)
+        rounds, lanes, used = every_key.shape
+        groups = -(-used // 3)
         units, first = [], 0
         for count in self.units:
-            beats = np.zeros((rounds, used, 16), np.uint32)
-            beats[..., 0] = (first + lanes * np.arange(rounds))[:, None]
-            beats[..., 1] = (job.live[:, first : first + count] @ 2 ** np.arange(count))[:, None] + (
-                np.arange(used) << 16
-            )
-            beats[..., 2 : 2 + count] = every_key[:, first : first + count].swapaxes(1, 2).view(np.uint32)
-            units.append(np.vstack([beats.reshape(-1, 16), np.array([job.sequence] + 15 * [0], np.uint32)]))
+            slots = np.full((rounds, 3 * groups, 10), NO_KEY, np.int16)
+            slots[:, :used, :count] = every_key[:, first : first + count].swapaxes(1, 2)
+            labels = (first + lanes * np.arange(rounds))[:, None] + (np.arange(groups) << 29)
+            slots = np.vstack([slots.reshape(-1, 30), np.full(30, NO_KEY, np.int16)])
+            labels = np.append(labels, job.sequence).astype(np.uint32)
+            units.append(np.column_stack([labels, slots.view(np.uint32)]))
             first += count
         return np.append(np.uint32(job.sequence), job.settings), units
 

@@ -23,8 +23,8 @@ def test_every_master_has_its_own_bank_and_every_stream_one_link(name):
     [
         {"values": "int4"},
         {"lanes": ()},
-        {"lanes": (15,)},
-        {"lanes": (11, 10, 10)},
+        {"lanes": (11,)},
+        {"lanes": (1, 1, 1, 1)},
         {"queries": 5},
         {"depth": 1},
     ],
@@ -39,7 +39,7 @@ def test_another_layout_version_is_refused_whatever_its_fields():
         Build.from_json(json.dumps({"layout": 1, "engines": 4}))
 
 
-@pytest.mark.parametrize("text", ["", "[]", "{}", '{"layout": 2}', b"\xff"])
+@pytest.mark.parametrize("text", ["", "[]", "{}", '{"layout": 3}', b"\xff"])
 def test_a_foreign_description_is_refused(text):
     with pytest.raises(EngineError, match="does not describe a facesieve build"):
         Build.from_json(text)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from facesieve import EngineError, Features
+from facesieve.engines.card.build import Shape
 from facesieve.engines.card.card import CardFault
-from facesieve.engines.card.layout import Shape
+from facesieve.engines.card.layout import lane_views
 from facesieve.golden.kernel import Kernels
 from sim.csim.simulator import GoldenDriver, HostLaunch
 from tests.engines.card.helpers import golden_engine, rows_of, same_as_cpu
@@ -47,7 +48,7 @@ def test_damaged_results_are_a_fault(damage, resealed, message):
         def execute(self, job, banks, results):
             super().execute(job, banks, results)
             if self.faults:
-                self.faults, words = 0, results.view(np.uint64)
+                self.faults, words = 0, results.view(np.uint64)[: self.build.result_words]
                 damage(words)
                 if resealed:
                     words[-1] = words[:-1].sum()
@@ -63,9 +64,10 @@ def miswired(fault):
 
     class Miswired(GoldenDriver):
         def execute(self, job, banks, results):
-            words, sums = results.view(np.uint64), Kernels(self.build.to_json()).checksums(job, banks)
+            words = results.view(np.uint64)[: self.build.result_words]
+            sums = Kernels(self.build.to_json()).checksums(job, banks)
             job, banks = job.copy(), [bank.copy() for bank in banks]
-            fault(job, [Shape(self.build, 128).lane(bank) for bank in banks])
+            fault(job, [lane_views(Shape.holding(self.build, 128), bank) for bank in banks])
             super().execute(job, banks, results)
             words[-2 - len(sums) : -2] = sums
             words[-1] = words[:-1].sum()
@@ -94,7 +96,7 @@ def test_a_key_that_is_too_high_is_a_fault(values):
 
 def test_a_card_that_ignores_the_cursor_cannot_loop_for_ever():
     def forget(job, _):
-        job.view(np.int32)[9:11] = 2**31 - 1, 0
+        job.view(np.int32)[9:11] = 32767, 0
 
     with golden_engine(device=miswired(forget)) as engine, pytest.raises(CardFault, match="out of order"):
         same_as_cpu(engine, rows_of(VALUES), VALUES[:1], 50)
@@ -114,8 +116,8 @@ def test_a_hang_times_out_and_the_rows_are_still_erased():
                 engine.search(rows_of(VALUES), Features(VALUES[:1]), 1, np.inf, None, None)
     release.set()
     assert len(driver.buffers) == 3 + 2, "a hung card's buffers must not be freed under it"
-    assert not any(buffer.device[:576].any() for buffer in driver.buffers[:3])
-    job, shape = driver.buffers[3].device, Shape(engine.build, 128)
+    assert not any(buffer.device[: engine.shape.tile_bytes].any() for buffer in driver.buffers[:3])
+    job, shape = driver.buffers[3].device, engine.shape
     assert not job[shape.codes_start : shape.mask_start].any()
     assert job[:4].any(), "a kernel that starts late must still find its job's length"
 

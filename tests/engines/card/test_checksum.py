@@ -8,14 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from facesieve import EngineError
+from facesieve.engines.card.build import Shape
 from facesieve.engines.card.card import CardFault
 from facesieve.engines.card.checksum import checksum, job_moments, tile_moments
-from facesieve.engines.card.layout import Job, Shape
+from facesieve.engines.card.layout import Job
 from facesieve.golden import kernel as golden
 from sim.csim.simulator import GoldenDriver
 from tests.engines.card.helpers import golden_engine, noise, rows_of, same_as_cpu
 
-TILE = 576  # bytes, at d = 128
+TILE = 1088  # bytes, at d = 128
 VALUES = noise(200, 128)
 corners = st.sampled_from([0, 2**32 - 1, 0x9E3779B9, 0x61C88646]) | st.integers(0, 2**32 - 1)
 
@@ -37,7 +38,7 @@ def test_a_jobs_checksum_is_the_golden_models_however_it_is_split(parts, cut):
 
 
 def test_a_long_lanes_checksum_is_the_golden_models():
-    memory = random_lane(20_000)
+    memory = random_lane(10_000)
     assert of_lane(memory) == golden.checksum(golden.fold(memory))
 
 
@@ -52,7 +53,7 @@ def test_which_flipped_bits_are_caught():
         """Where the fold puts it."""
         return (bit + bit % 512 // 32) % 32
 
-    memory = random_lane(2)
+    memory = random_lane(1)
     whole = flipped()
     assert all(flipped(bit) != whole for bit in range(8 * len(memory)))
     for a, b in combinations([*range(0, 512, 5), *range(512, 8 * len(memory), 63)], 2):
@@ -76,7 +77,7 @@ def swap_tiles(memory):
 @pytest.mark.parametrize("values", ["int8", "float16"])
 @pytest.mark.parametrize(
     "damage",
-    [lambda memory: memory.fill(0), lambda memory: memory[:16].fill(0), swap_tiles],
+    [lambda memory: memory.fill(0), lambda memory: memory[:8].fill(0), swap_tiles],
     ids=["zeros", "one row's terms", "moved"],
 )
 def test_a_damaged_lane_is_named_and_loaded_again(damage, values):
@@ -120,7 +121,7 @@ def test_a_damaged_job_is_a_fault(part):
 def test_a_wiped_mask_is_a_fault():
     class Wiping(GoldenDriver):
         def execute(self, job, banks, results):
-            start = Shape(self.build, 128).mask_start
+            start = Shape.holding(self.build, 128).mask_start
             job[start : start + 4] = 0  # all ones until now, which is 0 too modulo 2**32 - 1
             super().execute(job, banks, results)
 
@@ -135,7 +136,7 @@ def test_a_mask_whose_transfer_failed_is_no_fault_in_another_threads_next_pass()
     with golden_engine() as engine:
         engine.load(rows_of(VALUES))
         card, buffer = engine._cards[0], engine.devices[0].driver.buffers[3]
-        blank = np.zeros((1, 3), np.int32), np.zeros((1, 10), np.int32), np.zeros((1, 128), np.int8)
+        blank = np.zeros((1, 3), np.int32), np.zeros((1, 4), np.int32), np.zeros((1, 128), np.int8)
         first, second = (Job(200, np.full(25, bits, np.uint8), *blank) for bits in (1, 2))
         card.start(first)
         card.finish()

@@ -22,7 +22,7 @@ def engine(request):
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("dtype", TYPES)
 def test_every_type_and_metric(engine, dtype, metric):
-    values = draw(1203, 128, "dlib") * (1 + noise(1203, 1) / 10)
+    values = draw(1203, 128, "dlib128") * (1 + noise(1203, 1) / 10)
     rows, queries = rows_of(values[3:], dtype, metric, s=1.5, c=-0.25), values[:3]
     for k in (1, 10, 1000):
         hits = same_as_cpu(engine, rows, queries, k)

@@ -1,56 +1,103 @@
-"""Each of the host's roundings goes the way that the proof needs, and no further than it says."""
+"""The host's encoding and the card's key, against exact fractions: the proof in docs/kernels.md."""
 
 from fractions import Fraction
 
 import numpy as np
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from facesieve import Features
-from facesieve.engines.card.numbers import KEY_MAX, KEY_MIN, Queries, pack_terms
-from facesieve.sieve import bound_queries
-from facesieve.sieve.terms import CODE_SUM, ERROR, LENGTH, MISS, RADIUS, STEP
+from facesieve.engines.card.numbers import ERROR, KEY_MAX, KEY_MIN, STRAY, STRAY_KEY, Codebook
+from facesieve.golden import kernel as golden
+from facesieve.sieve import Axes
+from facesieve.sieve.axes import as_basis
+from facesieve.standard import Space
 from sim.csim.simulator import build_named
-from tests.engines.card.helpers import noise, rows_of
+from tests.engines.card.helpers import noise
+
+BUILDS = {"int8": build_named("small"), "float16": build_named("u280-fp16")}
 
 
-def test_terms():
-    terms = (2 ** np.random.default_rng(0).uniform(-60, 50, (5, 2000))).astype(np.float32)
-    terms[ERROR, 0], terms[RADIUS, 0] = np.inf, 0
-    packed = pack_terms(terms)
-    np.testing.assert_array_equal(packed[:, :2].view(np.float32), terms[:2].T)
-    exact, square = terms[RADIUS].astype(float) ** 2 / 2, packed[:, 2].view(np.float32)
-    assert ((exact * (1 - 2**-23) <= square) & (square <= exact)).all()
-    for term, bits in ((ERROR, packed[:, 3] << 16), (RADIUS, packed[:, 3] & 0xFFFF0000)):
-        rounded = bits.view(np.float32)
-        assert ((terms[term] <= rounded) & (rounded <= terms[term].astype(float) * (1 + 2**-7))).all()
+def codebook(values, dim, reach, width=None, spread=2, seed=0):
+    """For Euclidean rows. Its axes, if any, fit nothing and are not quite orthogonal."""
+    space = Space(dim, "float64", "euclidean")
+    axes = Axes.plain(space)
+    if width:
+        skewed = np.linalg.qr(noise(dim, width, seed=seed))[0].T + 1e-3 * noise(width, dim, seed=seed + 1)
+        axes = Axes(axes.centre, as_basis(skewed), (width,), (0.5,))
+    return Codebook(BUILDS[values], space, axes, width, reach, reach / spread)
 
 
-@pytest.mark.parametrize(("name", "levels", "dot_bits"), [("small", 127, 0), ("u280-fp16", 32767, 15)])
-def test_factors(name, levels, dot_bits):
-    rows = rows_of(noise(5, 1024), metric="euclidean")
-    queries = Features(np.vstack([noise(50, 1024) * np.logspace(-9, 12, 50)[:, None], np.ones(1024)]))
-    encoded = Queries.encode(build_named(name), rows, queries, 1.0, np.ones(4))
-    every_term = bound_queries(rows.space, rows.centre, queries, levels).terms
-    for terms, factors, unit in zip(
-        every_term.tolist(), encoded.factors.tolist(), encoded.units, strict=True
-    ):
-        step, unit = Fraction(terms[STEP]), Fraction(unit)
-        assert Fraction(2) ** (factors[0][1] + 150 - dot_bits) == step / unit
-        offset, *others = (mantissa * Fraction(2) ** (exponent + 150) for mantissa, exponent in factors[1:])
-        assert offset == int(terms[CODE_SUM]) * step / unit
-        for factor, wanted in zip(others, (-1, terms[LENGTH], terms[MISS]), strict=True):
-            exact = Fraction(wanted) / unit
-            assert exact <= factor <= exact + abs(exact) / 2**23
-    assert np.abs(encoded.factors[..., 0]).max() < 2**26
-    assert np.abs(encoded.factors[..., 1]).max() <= 1024
+def card_keys(book, rows, queries):
+    """(encoded queries, terms, keys (queries, rows)), by the golden model."""
+    codes, terms, extremes = book.encode_rows(Features(rows))
+    encoded = book.encode_queries(Features(queries), extremes)
+    dots = golden.dots(codes.view(book.build.values), encoded.codes)
+    return encoded, terms, golden.keys(terms, dots, encoded.factors.astype(np.int64)).T.astype(np.int32)
+
+
+def closeness(row, query):
+    return -sum((Fraction(a) - Fraction(b)) ** 2 for a, b in zip(row, query, strict=True)) / 2
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    values=st.sampled_from(list(BUILDS)),
+    form=st.sampled_from([(1, None), (3, None), (40, None), (40, 32)]),
+    power=st.sampled_from([-190, -20, 0, 30, 200]),
+    spread=st.sampled_from([2, 16]),
+    seed=st.integers(0, 1000),
+)
+@example("int8", (1024, None), 0, 16, 0)
+@example("float16", (1024, None), 0, 16, 0)
+def test_every_key_bounds_its_closeness_and_is_within_its_width(values, form, power, spread, seed):
+    dim, width = form
+    random = np.random.default_rng(seed)
+    count = 4 if dim == 1024 else 14
+
+    def draw(*sizes):
+        directions = np.sign(noise(count, dim, seed=seed)) if seed % 2 else random.normal(size=(count, dim))
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        return directions * np.resize(sizes, (count, 1)) * 2.0**power
+
+    rows = draw(0.5, 0.9999, 1e-3, 0, 0.06, 1.0001, 1e9)
+    queries = np.vstack([rows[:2], -rows[:1], draw(0, 1e-6, 0.3, 3, 1e12)[:5]])
+    encoded, _, keys = card_keys(codebook(values, dim, 2.0**power, width, spread, seed), rows, queries)
+    assert np.abs(encoded.factors).max() < 2**26, "a factor must fit a DSP's wide port"
+    for (query, row), key in np.ndenumerate(keys):
+        bounds, widths = encoded.bounds(np.array([query]), np.int32([[key]]), np.array([1]))
+        if key < KEY_MAX:
+            excess = Fraction(bounds[0, 0]) - closeness(rows[row], queries[query])
+            assert 0 <= excess <= widths[0]
+
+
+@pytest.mark.parametrize(("values", "most"), [("int8", 0.017), ("float16", 0.0009)])
+def test_keys_of_unit_rows_are_tight(values, most):
+    rows = noise(500, 192)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    encoded, _, keys = card_keys(codebook(values, 192, 2.0), rows, rows[:6])
+    bounds, _ = encoded.bounds(np.arange(6), np.ascontiguousarray(keys), np.full(6, 500))
+    assert 0 < np.mean(bounds - (rows[:6] @ rows.T - 1)) < most
+
+
+def test_a_stray_survives_unless_the_query_is_provably_far_from_it():
+    direction = np.eye(1, 8)
+    rows, queries = direction * [[0.5], [3], [4]], direction * [[0.1], [2.9], [3], [1e6]]
+    encoded, terms, keys = card_keys(codebook("int8", 8, 1.0), rows, queries)
+    assert terms[:, ERROR].tolist()[1:] == [STRAY, STRAY]
+    assert (keys[:, 1:] == encoded.factors[:, STRAY_KEY, None]).all()
+    assert keys[0, 1] < keys[0, 0]
+    assert keys[1, 1] > keys[1, 0]
+    assert keys[2:, 1].tolist() == [KEY_MAX, KEY_MAX]
 
 
 def test_a_floor_drops_only_keys_that_lose():
-    queries, which = Features(noise(200, 64)), np.arange(200)
-    encoded = Queries.encode(build_named("small"), rows_of(noise(5, 64)), queries, 1.0, np.ones(4))
+    queries, which, one_each = noise(200, 64) / 8, np.arange(200), np.ones(200, np.int64)
+    encoded, _, _ = card_keys(codebook("int8", 64, 2.0), queries[:1], queries)
     floors = -np.random.default_rng(0).random(200)
-    keys = encoded.floor_keys(which, floors)
-    assert (encoded.closeness(which, keys[:, None] - 1)[:, 0] < floors).all()
-    assert (encoded.closeness(which, keys[:, None] + 3)[:, 0] > floors).all()
+    keys = encoded.floor_keys(which, floors)[:, None]
+    assert (encoded.bounds(which, keys - 1, one_each)[0][:, 0] < floors).all()
+    assert (encoded.bounds(which, keys + 1, one_each)[0][:, 0] > floors).all()
     assert encoded.floor_keys(which[:2], np.array([-np.inf, 1e308])).tolist() == [KEY_MIN, KEY_MAX]
-    assert encoded.closeness(which[:1], np.array([[KEY_MAX]])) == np.inf
+    assert encoded.bounds(which[:1], np.int32([[KEY_MAX]]), one_each)[0] == np.inf

@@ -9,27 +9,27 @@ import numpy as np
 import pytest
 
 from facesieve import EngineError, Features
-from facesieve.engines.card.layout import Shape
-from facesieve.sieve import Rows, Segment
+from facesieve.sieve import Axes, Rows, Segment
 from facesieve.standard import Space
 from sim.csim.simulator import GoldenDriver
 from tests.engines.card.helpers import golden_engine, same_as_cpu
 
 SPACE = Space(128, "int8")
+PLAIN = Axes.plain(SPACE)
 VALUES = np.random.default_rng(0).integers(-127, 128, (3000, 128)).astype(np.int8)
 VALUES[:, 0] = 127  # so that each row's codes are its values
 QUERIES = VALUES[:2].astype(np.float32)
 
 
 def segment(values, capacity=None):
-    made = Segment(SPACE, np.zeros(128), capacity or len(values))
+    made = Segment.in_memory(SPACE, PLAIN, capacity or len(values))
     made.write(0, Features(values))
     return made
 
 
 def snapshot(*segments, count=None):
-    lengths = [int(each.terms(0, each.capacity)[0].nonzero()[0][-1]) + 1 for each in segments]
-    return Rows(SPACE, segments, [*lengths[:-1], count or lengths[-1]])
+    lengths = [np.count_nonzero(each.scale) for each in segments]
+    return Rows(SPACE, PLAIN, segments, [*lengths[:-1], count or lengths[-1]])
 
 
 def events(engine):
@@ -78,16 +78,18 @@ def test_the_next_pass_is_queued_before_the_last_is_read_and_a_mask_is_sent_once
 def test_rows_spread_evenly_and_only_changes_are_sent(cards):
     first, second = segment(VALUES[:1000]), segment(VALUES[1000:1110], capacity=500)
     with golden_engine(cards) as engine:
-        tile = Shape(engine.build, 128).tile_bytes
         engine.load(snapshot(first, second, count=1))
-        assert len({size for what, _, size in events(engine) if what == "to_device"}) == 1
+        tile, lanes = engine.shape.tile_bytes, range(engine.build.lane_count)
+        assert (
+            len({size for what, bank, size in events(engine) if what == "to_device" and bank in lanes}) == 1
+        )
 
         engine.load(snapshot(first, second, count=2))
         assert [size for _, _, size in events(engine)] == [tile]
         engine.load(rows := snapshot(first, second))
         sent = events(engine)
         assert {what for what, _, _ in sent} == {"to_device"}
-        assert sum(size for _, _, size in sent) <= (108 // 4 + 2 * len(sent)) * tile
+        assert sum(size for _, _, size in sent) <= (108 // 8 + 2 * len(sent)) * tile
 
         engine.forget(rows, np.array([1100]))
         assert [size for _, _, size in events(engine)] == [tile]
@@ -102,7 +104,7 @@ def test_a_growing_gallery_is_sent_a_bounded_number_of_times():
     with golden_engine() as engine:
         for count in range(100, 3001, 100):
             engine.load(snapshot(whole, count=count))
-        assert sum(size for what, _, size in events(engine) if what == "to_device") < 5 * 3000 * 144
+        assert sum(size for what, _, size in events(engine) if what == "to_device") < 5 * 3000 * 136
         same_as_cpu(engine, snapshot(whole), VALUES[::500])
         assert len(buffers(engine)) == 3 + 4
 
@@ -163,13 +165,35 @@ def test_rows_of_a_replaced_segment_leave_no_copy():
         assert held(buffers(engine)[:3]) == list(range(290, 300))
 
 
+def test_codes_along_old_axes_do_not_outlive_a_removal():
+    rows = snapshot(whole := segment(VALUES[:300]))
+    refitted = Rows(SPACE, Axes(PLAIN.centre + 0.01, PLAIN.basis), [whole], [300])
+    with golden_engine() as engine:
+        engine.load(rows)
+        engine.forget(refitted, np.array([7]))
+        assert not any(lane.device[: 13 * engine.shape.tile_bytes].any() for lane in buffers(engine)[:3])
+        hits = engine.search(refitted, Features(QUERIES), 1, np.inf, np.arange(300) != 7, None)
+        assert hits.rows.tolist() == [0, 1]
+        assert held(buffers(engine)[:3]) == [], "the rows are now measured from another centre"
+
+
+def test_a_row_that_is_erased_during_a_search_is_no_fault_of_the_cards():
+    space = Space(128, "int8", "euclidean")
+    rows = Rows.of(space, Features(VALUES[:300]))
+    with golden_engine() as engine:
+        engine.load(rows)
+        rows.segments[0].erase(np.array([0]))
+        hits = engine.search(rows, Features(QUERIES), 5, np.inf, None, None)
+    assert hits.counts.tolist() == [5, 5]
+
+
 @pytest.mark.parametrize("ending", ["close", "drop", "grow"])
 def test_freed_memory_holds_no_rows_or_queries(ending):
     engine, whole = golden_engine(), segment(VALUES)
     same_as_cpu(engine, snapshot(whole, count=300), QUERIES)
     memory, driver = buffers(engine), engine.devices[0].driver
     assert len(held(memory[:3])) == 300
-    assert held(memory[3:]) == [0, 1]
+    assert held(memory[3:]) == [0]  # the second query's codes carry the first one's borrows
     if ending == "grow":
         engine.load(snapshot(whole))
     elif ending == "close":
@@ -221,7 +245,7 @@ def test_an_upload_in_pieces_is_whole_though_python_begins_to_exit(accepted, mon
     real, left, rows = ThreadPoolExecutor.submit, iter(range(accepted)), snapshot(segment(VALUES))
     with golden_engine(cards=2) as engine:
         with monkeypatch.context() as patch:
-            patch.setattr("facesieve.engines.card.resident._CHUNK_BYTES", 37 * 128)  # pieces share tiles
+            patch.setattr("facesieve.engines.card.resident._PIECE_BYTES", 37 * 8 * 128)  # pieces share tiles
             patch.setattr(ThreadPoolExecutor, "submit", submit)
             engine.load(rows)
         assert held(buffers(engine)) == list(range(300))

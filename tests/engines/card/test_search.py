@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from facesieve import CardEngine, EngineError, Features, InputError
+from facesieve.engines.card import survey
 from facesieve.golden.search import distances
 from facesieve.sieve import Rows
 from facesieve.standard import METRICS, Space
@@ -23,11 +24,13 @@ def test_real_faces_give_the_cpu_engines_top_10(name):
     assert hits.stats.refined < 12 * len(hits.counts)
 
 
-def check_every_bound(values, features, queries):
+def check_every_bound(values, features, queries, stops=()):
     """A search for every row refines them all, and a key out of its bound, on either side, is a fault."""
     with golden_engine(values=values, depth=600, queries=4) as engine:
         for metric in METRICS:
-            rows, table = rows_of(features, metric=metric), distances(features, queries, metric)
+            space = Space(features.dim, features.dtype, metric)
+            rows = Rows.of(space, features, cases.any_axes(space, features, stops))
+            table = distances(features, queries, metric)
             for k in (5, None):
                 hits = engine.search(rows, queries, k, np.inf, None, None)
                 cases.assert_exact(hits, table, k)
@@ -36,9 +39,13 @@ def check_every_bound(values, features, queries):
 
 @pytest.mark.parametrize("values", ["int8", "float16"])
 @pytest.mark.parametrize("shape", cases.SHAPES)
-def test_the_bound_holds_on_every_row_of_hard_galleries(shape, values):
+def test_the_bound_holds_on_every_row_of_hard_galleries(shape, values, monkeypatch):
+    monkeypatch.setattr(
+        survey, "_cheapest_width", lambda _, rows, *__: rows.axes.rank
+    )  # however badly they fit
     for seed, dtype in enumerate(cases.TYPES):
-        check_every_bound(values, *cases.make(shape, dtype, 1100 if seed % 3 else 300, 70, seed=seed))
+        gallery = cases.make(shape, dtype, 1100 if seed % 3 else 300, 70, seed=seed)
+        check_every_bound(values, *gallery, stops=(32, 64)[: seed % 3])
 
 
 def format_corners():
@@ -91,7 +98,7 @@ def test_a_query_at_the_centre():
 def test_nothing_to_find():
     rows, queries = rows_of(noise(5, 64)), noise(3, 64, seed=1)
     with golden_engine(cards=2) as engine:
-        assert same_as_cpu(engine, Rows(rows.space), queries).stats.passes == 0
+        assert same_as_cpu(engine, Rows(rows.space, rows.axes), queries).stats.passes == 0
         assert same_as_cpu(engine, rows, queries[:0]).stats.passes == 0
         assert same_as_cpu(engine, rows, queries, mask=np.zeros(5, bool)).counts.sum() == 0
         assert same_as_cpu(engine, rows, queries, max_distance=-1).counts.sum() == 0

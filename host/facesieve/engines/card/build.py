@@ -5,6 +5,7 @@ link settings are generated from this class, and the xclbin carries it as JSON f
 """
 
 import json
+import math
 import sys
 import zlib
 from dataclasses import asdict, dataclass
@@ -15,11 +16,18 @@ from typing import NamedTuple
 from facesieve.engines.card.boards import find_board
 from facesieve.errors import EngineError
 
-LAYOUT = 2  # goes up whenever the rows, the job or the results change their format
+LAYOUT = 3  # goes up whenever the rows, the job or the results change their format
 WORD_BYTES = 64  # what a lane reads in one clock
-TILE_ROWS = 4  # rows whose terms share a word
+TILE_ROWS = 8  # rows whose terms share a word
 TERM_BYTES = WORD_BYTES // TILE_ROWS
 MAX_DIM = 1024
+HEADER_PARTS = 8  # of a job, in 32 bits: its length, and the Header of hls/config.h
+SETTINGS = 3  # parts for each query, which go to the sorter
+FACTORS = 4  # and which go to the keys
+BEAT_LANES = 10  # a unit sends the sorter one beat a clock, with keys from up to this many lanes
+BEAT_QUERIES = 3  # for this many queries
+QUEUED_WORDS = 512  # in the FIFO before a lane's dot products
+QUEUED_ROWS = 1024  # and in the one after them
 LINK_DEPTH = 32  # beats in the FIFO between two kernels
 SORTER = "facesieve_sort"
 
@@ -69,8 +77,7 @@ class Build:
         rules = {
             'values must be "int8" or "float16"': self.values in ("int8", "float16"),
             "lanes must list one to three units, one for each SLR": 1 <= len(self.lanes) <= 3,
-            "a unit must have 1 to 14 lanes, whose keys fill a beat": all(1 <= n <= 14 for n in self.lanes),
-            "there must be at most 30 lanes, for 32 AXI masters in all": self.lane_count <= 30,
+            f"a unit must have 1 to {BEAT_LANES} lanes": all(1 <= n <= BEAT_LANES for n in self.lanes),
             "queries must be even, from 2 to 16": self.queries in range(2, 17, 2),
             "depth must be at least 2": self.depth >= 2,
             "clock_mhz and bank_mib must be positive": self.clock_mhz > 0 and self.bank_mib > 0,
@@ -188,13 +195,61 @@ class Build:
     def value_bytes(self) -> int:
         return 1 if self.values == "int8" else 2
 
-    def row_bytes(self, padded_dim: int) -> int:
-        """HBM that one row takes, with its terms."""
-        return padded_dim * self.value_bytes + TERM_BYTES
+    @property
+    def word_values(self) -> int:
+        return WORD_BYTES // self.value_bytes
 
-    def capacity(self, padded_dim: int) -> int:
+    def capacity(self, dim: int) -> int:
+        """The rows of this dimension that one card is sure to hold. Along fewer axes it holds more."""
+        return Shape.holding(self, dim).capacity if dim <= MAX_DIM else 0
+
+
+class Shape(NamedTuple):
+    """The sizes that follow from a build and the length of its rows."""
+
+    build: Build
+    words: int  # of values in a row
+
+    @classmethod
+    def holding(cls, build: Build, values: int) -> "Shape":
+        return cls(build, math.ceil(values / build.word_values))
+
+    @property
+    def values(self) -> int:
+        return self.words * self.build.word_values
+
+    @property
+    def value_bytes(self) -> int:
+        return self.words * WORD_BYTES
+
+    @property
+    def row_bytes(self) -> int:
+        """HBM that one row takes, with its terms."""
+        return self.value_bytes + TERM_BYTES
+
+    @property
+    def tile_bytes(self) -> int:
+        return TILE_ROWS * self.row_bytes
+
+    @property
+    def capacity(self) -> int:
         """The rows that one card holds."""
-        if padded_dim > MAX_DIM:
-            return 0
-        tiles = (self.bank_mib << 20) // (TILE_ROWS * self.row_bytes(padded_dim))
-        return tiles * TILE_ROWS * self.lane_count
+        tiles = (self.build.bank_mib << 20) // self.tile_bytes
+        return tiles * TILE_ROWS * self.build.lane_count
+
+    @property
+    def codes_start(self) -> int:
+        """The bytes of a job that come before its queries' codes."""
+        return 4 * (HEADER_PARTS + self.build.queries * (SETTINGS + FACTORS))
+
+    @property
+    def mask_start(self) -> int:
+        """The bytes of a job that come before its mask."""
+        return self.codes_start + self.build.queries * self.value_bytes
+
+    def tiles(self, rows: int) -> int:
+        """In each lane of a card that holds `rows`."""
+        return math.ceil(rows / (TILE_ROWS * self.build.lane_count))
+
+    def mask_bytes(self, tiles: int) -> int:
+        return 4 * math.ceil(tiles * TILE_ROWS * self.build.lane_count / 32)

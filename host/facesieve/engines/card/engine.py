@@ -5,25 +5,26 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import reduce
 from numbers import Real
 from pathlib import Path
 
 import numpy as np
 
-from facesieve.engines.card.build import MAX_DIM, Build
-from facesieve.engines.card.card import Card, CardFault
+from facesieve.engines.card.build import MAX_DIM, Build, Shape
+from facesieve.engines.card.card import Card, CardFault, Counters
 from facesieve.engines.card.device import Device
 from facesieve.engines.card.drivers import open_cards
-from facesieve.engines.card.numbers import Queries
+from facesieve.engines.card.numbers import Codebook
 from facesieve.engines.card.protocol import Driver
 from facesieve.engines.card.resident import Resident
 from facesieve.engines.card.search import Search, Share
 from facesieve.engines.card.signals import uninterrupted
 from facesieve.errors import EngineError, InputError
-from facesieve.sieve import Collector, Hits, Rows
+from facesieve.sieve import Hits, Rows, TopK, hits_wanted
 from facesieve.standard import Features, Space
 
-_BATCH_PASSES = 256  # queries are taken this many passes' worth at a time, which bounds a search's memory
+_BATCH_PASSES = 128  # queries are taken this many passes' worth at a time, which bounds a search's memory
 
 
 class CardEngine:
@@ -63,13 +64,33 @@ class CardEngine:
         self._close = weakref.finalize(self, _close, self._cards, self._resident)
 
     def capacity(self, space: Space) -> int:
-        """The rows of such a gallery that the cards hold."""
-        return len(self._cards) * self.build.capacity(space.padded)
+        """The rows of any such gallery that the cards hold. Of one with few axes they hold more."""
+        return len(self._cards) * self.build.capacity(space.dim)
+
+    def room(self, rows: Rows) -> int:
+        """How many of these rows the cards can hold."""
+        if len(rows) <= self.capacity(rows.space):
+            return len(rows)
+        if rows.space.dim > MAX_DIM:
+            return 0
+        with self._lock:
+            return min(len(rows), len(self._cards) * self._resident.codebook(rows).shape.capacity)
+
+    @property
+    def shape(self) -> Shape:
+        """Of the rows that the cards now hold."""
+        return self._resident.shape
+
+    @property
+    def counters(self) -> Counters:
+        """The cards' own, over all their passes so far."""
+        return reduce(Counters.plus, (card.counters for card in self._cards))
 
     def load(self, rows: Rows) -> None:
         """Send new rows to the cards now, which the next search would otherwise do."""
-        with self._holding(rows, len(rows)):
-            pass
+        if len(rows):
+            with self._holding(rows, len(rows)):
+                pass
 
     def search(
         self,
@@ -101,16 +122,17 @@ class CardEngine:
         if not stop or not len(queries):
             return Hits.empty(len(queries), "card"), np.zeros(len(queries), bool)
         shares = [Share(card, n, stop, len(self._cards), mask) for n, card in enumerate(self._cards)]
-        hits, unfinished, step = [], [], _BATCH_PASSES * self.build.queries
+        k = hits_wanted(rows, k, max_distance, mask, groups)
+        step = _BATCH_PASSES * self.build.queries
+        hits, unfinished = [], []
         for first in range(0, len(queries), step):
             batch = queries[first : first + step]
-            collector = Collector(rows, batch, k, max_distance, groups)
-            with self._holding(rows, stop):
-                resident = self._resident
-                encoded = Queries.encode(self.build, rows, batch, resident.near_radius, resident.peaks)
-                search = Search(shares, encoded, collector, math.inf if max_passes is None else max_passes)
+            top = TopK(rows, batch, k, max_distance, groups)
+            with self._holding(rows, stop) as codebook:
+                encoded = codebook.encode_queries(batch, self._resident.extremes)
+                search = Search(rows, shares, encoded, top, math.inf if max_passes is None else max_passes)
                 unfinished.append(search.run())
-            hits.append(collector.hits("card", search.passes))
+            hits.append(top.hits("card", search.passes))
         return Hits.concatenate(hits), np.concatenate(unfinished)
 
     def forget(self, rows: Rows, removed: np.ndarray) -> None:
@@ -130,25 +152,26 @@ class CardEngine:
         self.close()
 
     @contextmanager
-    def _holding(self, rows: Rows, stop: int) -> Iterator[None]:
-        """Sole use of the cards, idle and holding the first `stop` rows."""
+    def _holding(self, rows: Rows, stop: int) -> Iterator[Codebook]:
+        """Sole use of the cards, idle and holding the first `stop` rows, encoded by the codebook given."""
         if rows.space.dim > MAX_DIM:
             raise EngineError(
                 f"a card takes dimensions up to {MAX_DIM}, not {rows.space.dim}: use the CPU engine"
             )
-        if stop > (capacity := self.capacity(rows.space)):
-            raise EngineError(
-                f"{stop:,} rows do not fit in HBM, which holds {capacity:,} of dimension {rows.space.dim}:"
-                ' add a card, or use engine="auto" to search the rest on the CPU'
-            )
         with self._lock:
             if not self._close.alive:
                 raise EngineError("the card engine is closed")
+            codebook = self._resident.codebook(rows)
+            if stop > (capacity := len(self._cards) * codebook.shape.capacity):
+                raise EngineError(
+                    f"{stop:,} rows do not fit in HBM, which holds {capacity:,} of this gallery's:"
+                    ' add a card, or use engine="auto" to search the rest on the CPU'
+                )
             for card in self._cards:
                 card.drain()
             self._resident.update(rows, stop)
             try:
-                yield
+                yield codebook
             except CardFault:
                 self._resident.distrust()
                 raise

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from facesieve.engines.card.build import WORD_BYTES
+from facesieve.engines.card.build import WORD_BYTES, Shape
 from facesieve.engines.card.checksum import checksum, tile_moments
 from facesieve.engines.card.device import Buffer
-from facesieve.engines.card.layout import Shape
+from facesieve.engines.card.layout import lane_views
 
 
 class Lane:
@@ -15,8 +15,8 @@ class Lane:
         self._known: dict[int, int] = {}  # the last checksum asked for, by its count of tiles
 
     def views(self) -> tuple[np.ndarray, np.ndarray]:
-        """The host's copy, as `Shape.lane` gives it."""
-        return self._shape.lane(self.buffer.host)
+        """The host's copy, as `lane_views` gives it."""
+        return lane_views(self._shape, self.buffer.host)
 
     def send(self, first: int, end: int) -> None:
         """Copy a range of tiles to the card."""
