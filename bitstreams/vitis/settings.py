@@ -3,8 +3,9 @@
 import sys
 from pathlib import Path
 
+from facesieve.engines.card.boards import find_board
 from facesieve.engines.card.build import SORTER, Build
-from sim.model.boards import board_of, stream_bits
+from sim.model.boards import stream_bits
 
 
 def source_of(kernel: str) -> tuple[str, str]:
@@ -23,7 +24,7 @@ def sorter_streams(build: Build) -> dict[str, bool]:
 def make_settings(build: Build) -> list[str]:
     lines = [
         f"PLATFORM := {build.platform}",
-        f"PART := {board_of(build).part}",
+        f"PART := {find_board(build.platform).part}",
         f"CLOCK_MHZ := {build.clock_mhz}",
         f"SORTER_STREAMS := {' '.join(sorter_streams(build))}",
         f"KERNELS := {' '.join(kernel.name for kernel in build.kernels)}",

@@ -13,12 +13,14 @@ Logic is registered, so it takes as many flip-flops again. `make csynth` gives V
 
 import math
 
-from facesieve.engines.card.build import Build
+from facesieve.engines.card.build import BEAT_QUERIES, FACTORS, QUEUED_ROWS, QUEUED_WORDS, Build
 from sim.model.boards import Area
 
 WORD = 512
-TERMS = 128  # bits of a row's terms
-DOT = 27
+TERMS = 64  # bits of a row's terms
+DOT = 26
+FACTOR = 27
+KEY = 16
 
 # One read-write 512-bit m_axi after Vivado, from the async_mmap tutorial of UCLA's TAPA.
 ADAPTER = Area(lut=1_189, ff=3_740, bram=15)
@@ -36,8 +38,12 @@ def logic(luts: float) -> Area:
 CHECKSUM = logic(4 * 32 + 64)
 
 
+def _block_fifo(bits: int, depth: int) -> Area:
+    return Area(bram=math.ceil(bits * depth / (36 * 1024))) + logic(40)
+
+
 def _int8_dots(queries: int) -> Area:
-    """Packing two codes is the DSP's pre-adder, and a chain of eight is its post-adders."""
+    """Packing two codes is wiring, and a chain of eight is the DSPs' post-adders."""
     skew = logic(WORD) + Area(ff=1.5 * queries * WORD)  # the row by up to 7 clocks, the codes by up to 3
     halves = logic(queries * 8 * 21)  # eight chains' halves, summed in 21 bits
     return Area(dsp=32 * queries) + skew + halves + logic(queries * 25)
@@ -49,11 +55,10 @@ def _float16_dots(queries: int) -> Area:
     return Area(dsp=32 * queries) + unpack + skew + logic(queries * (52 + DOT))
 
 
-def _key() -> Area:
-    """Five products: three of 25 by 27 bits in two DSPs each, and two of 9 by 27 in one."""
-    signs, exponents = 3 * 25, 5 * (12 + 2 * 12 + 12 + 6)  # add, find the top, subtract, clamp
-    shifts, total, saturation = 5 * 51 * 3, 5 * 54, 54
-    return Area(dsp=8) + logic(signs + exponents + shifts + total + saturation)
+def _keys(count: int) -> Area:
+    """Each is a cascade of four DSPs. Its terms and its dot product reach their DSPs a clock apart."""
+    clamp = logic(8 + 2 * KEY)  # test the 15 top bits, and choose among five values
+    return (Area(dsp=4) + logic(DOT) + clamp) * count + logic(TERMS)
 
 
 def lane(build: Build) -> dict[str, Area]:
@@ -62,21 +67,21 @@ def lane(build: Build) -> dict[str, Area]:
     dots = _int8_dots if build.values == "int8" else _float16_dots
     return {
         "AXI master": ADAPTER + CONTROL_PORT,
-        "word FIFO": Area(bram=8) + logic(40),
+        "word FIFO": _block_fifo(WORD, QUEUED_WORDS),
         "checksum": logic(3 * 32) + CHECKSUM + logic(64 / 3),  # with its share of the unit's multiplexer
         "query store": Area(lut=20 * build.queries * WORD / 32, ff=build.queries * WORD),
         "dot products": dots(build.queries),
-        "terms": logic(2 * TERMS) + Area(ff=WORD),  # choose a row's, and delay them beside its dots
-        "row FIFO": Area(bram=math.ceil(row / 72)) + logic(40),
+        "terms": logic(3 * TERMS) + Area(ff=WORD),  # choose one row's of eight, and delay them
+        "row FIFO": _block_fifo(row, QUEUED_ROWS),
         "row buffers": logic(2 * row),  # the pipeline's own FIFO, and the key stage's register
-        "key": _key(),
+        "keys": _keys(min(build.queries, BEAT_QUERIES)),
         "control": PROCESS * 2,
     }
 
 
 def sorter(build: Build) -> Area:
     """A line through Yosys's counts for three units of ten lanes, so that `make csynth` needs no Yosys."""
-    return Area(lut=143, ff=70) * build.depth + Area(lut=4_250, ff=4_200, bram=1)
+    return Area(lut=100, ff=51) * build.depth + Area(lut=6_500, ff=8_500, bram=1)
 
 
 def kernels(build: Build) -> dict[str, Area]:
@@ -88,6 +93,8 @@ def kernels(build: Build) -> dict[str, Area]:
     areas[feed] += CHECKSUM + sum_port
     areas[write] += sum_port * (1 + len(scans))
     for name, lanes in zip(scans, build.lanes, strict=True):
-        factors, beat = logic(5 * (DOT + 12)), logic(2 * (64 + 32 * lanes))  # a FIFO and a register slice
+        # The factors' table, and a multiplexer with its delay for each that a beat uses.
+        factors = Area(ff=build.queries * FACTORS * FACTOR) + logic(2 * BEAT_QUERIES * FACTORS * FACTOR)
+        beat = logic(2 * (32 + BEAT_QUERIES * KEY * lanes))  # a FIFO and a register slice
         areas[name] = one_lane * lanes + CONTROL_PORT + PROCESS * 2 + factors + beat + sum_port + Area(dsp=2)
     return areas

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from functools import cache
 
 from facesieve.engines.card.build import SORTER, Build
-from sim.model.boards import BOUNDARY_WIRES, BUDGET, MASTERS, Area, board_of, stream_bits
+from sim.model.boards import BOUNDARY_WIRES, BUDGET, MASTERS, PLATFORM_WIRES, Area, slrs_of, stream_bits
 from sim.model.estimate import HBM_PORT, logic
 from sim.rtl.yosys import count_cells
 
@@ -39,7 +39,7 @@ def sorter_area(build: Build) -> Area:
 class FloorPlan:
     free: Sequence[Area]  # in each SLR, before any kernel
     slrs: list[Area]
-    wires: list[int]  # from each SLR to the next
+    wires: list[int]  # from each SLR to the next, the platform's included
     masters: int = 0
 
     def join(self, source: int, sink: int, wires: int) -> None:
@@ -71,8 +71,8 @@ class FloorPlan:
 
 def place(build: Build, areas: Mapping[str, Area], free: Sequence[Area] = ()) -> FloorPlan:
     """`areas` has each kernel by name, the sorter included. `free` stands in for the board's own figures."""
-    free = free or board_of(build).slrs
-    plan = FloorPlan(free, [Area()] * len(free), [0] * (len(free) - 1))
+    free = free or slrs_of(build)
+    plan = FloorPlan(free, [Area()] * len(free), [PLATFORM_WIRES] * (len(free) - 1))
     slr_of = {kernel.name: kernel.slr for kernel in build.kernels} | {SORTER: build.hub_slr}
     for name, slr in slr_of.items():
         plan.slrs[slr] += areas[name]

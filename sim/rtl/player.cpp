@@ -1,10 +1,9 @@
 // Plays one job into the Verilated sorter at the lanes' own pace, for runs too long for cocotb.
 //
-//   player UNITS QUERIES USED CLOCKS_A_ROUND < job > sorted
+//   player UNITS QUERIES BEATS_A_ROUND CLOCKS_A_ROUND QUEUED_ROUNDS < job > sorted
 //
-// The job is its settings and then each unit's beats. A round is USED beats on consecutive clocks.
-// A refused beat halts every lane for that clock, and the time is never made up. A card has FIFOs
-// that do make some up, so the stalls counted here are an upper bound.
+// The job is its settings and then each unit's beats. The lanes read a round every CLOCKS_A_ROUND, into
+// FIFOs that hold QUEUED_ROUNDS. Once any is full, every lane halts.
 #include <algorithm>
 #include <cstdint>
 #include <cstdio>
@@ -34,9 +33,12 @@ std::vector<uint32_t> read_words() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 5) return 2;
-  const size_t unit_count = std::stoul(argv[1]), settings = 1 + 3 * std::stoul(argv[2]), used = std::stoul(argv[3]);
+  if (argc != 6) return 2;
+  const size_t unit_count = std::stoul(argv[1]);
+  const size_t settings = 1 + 3 * std::stoul(argv[2]);
+  const size_t round_beats = std::stoul(argv[3]);
   const double round_clocks = std::stod(argv[4]);
+  const size_t queued_rounds = std::stoul(argv[5]);
   const std::vector<uint32_t> job = read_words();
   const size_t beats = (job.size() - settings) / kBeatWords / unit_count;
 
@@ -68,18 +70,19 @@ int main(int argc, char** argv) {
 
   top.sorted_tready = 1;
   for (size_t lane_clock = 0;; tick()) {
-    bool refused = false;
+    const size_t rounds_read = 1 + size_t(lane_clock / round_clocks);
+    bool full = false;
     for (size_t n = 0; n < unit_count; ++n) {
       Unit& unit = units[n];
-      unit.valid = unit.sent < beats && size_t(unit.sent / used * round_clocks) + unit.sent % used <= lane_clock;
+      unit.valid = unit.sent < beats && unit.sent / round_beats < rounds_read;
       if (!unit.valid) continue;
       std::copy_n(&job[settings + (n * beats + unit.sent) * kBeatWords], kBeatWords, unit.data.data());
       unit.last = unit.sent + 1 == beats;
       unit.sent += unit.ready;
-      refused |= !unit.ready;
+      full |= rounds_read - unit.sent / round_beats >= queued_rounds;
       if (unit.ready) quiet = 0;
     }
-    lane_clock += !refused;
+    lane_clock += !full;
 
     if (top.sorted_tvalid) {
       fwrite(&top.sorted_tdata, sizeof top.sorted_tdata, 1, stdout);

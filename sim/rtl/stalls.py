@@ -1,5 +1,6 @@
 """How often the sorter holds up the lanes, counted by its own RTL under Verilator."""
 
+import math
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from facesieve.engines.card.build import Build
-from facesieve.engines.card.model import round_clocks
+from facesieve.engines.card.model import Pace
 from facesieve.golden import sorter as golden
 from sim.rtl import ROOT, SOURCES
 from sim.rtl.jobs import pack
@@ -16,11 +17,8 @@ from sim.rtl.jobs import pack
 
 class Scan(NamedTuple):
     clocks: int  # from the first key to the last
-    stalls: int  # those on which the lanes stood still
-
-    @property
-    def stalled(self) -> float:
-        return self.stalls / self.clocks
+    refusals: int  # those on which the sorter refused keys
+    lost: int  # the clocks that those added, since the lanes' FIFOs could not hide them all
 
 
 def compile_player(build: Build) -> Path:
@@ -47,14 +45,15 @@ def compile_player(build: Build) -> Path:
 
 
 def random_keys(queries: int, rows: int) -> NDArray[np.int32]:
-    """Only the keys' order matters to the sorter, and random rows come in random order."""
-    return np.random.default_rng(rows).integers(golden.KEY_MIN, golden.KEY_MAX, (queries, rows), np.int32)
+    """Normal keys in random order, with about the spread that unit rows give them."""
+    return np.random.default_rng(rows).normal(0, 1000, (queries, rows)).astype(np.int32)
 
 
-def play(build: Build, keys: NDArray[np.int32], padded_dim: int) -> Scan:
+def play(pace: Pace, keys: NDArray[np.integer]) -> Scan:
     """Scan `keys`, of shape (queries, rows), and check the result against the golden model."""
+    build = pace.shape.build
     job = pack(keys, build.lanes, build.queries)
-    arguments = (len(build.lanes), build.queries, len(keys), round_clocks(build, padded_dim, len(keys)))
+    arguments = (len(build.lanes), build.queries, pace.key_clocks, pace.read_clocks, pace.queued_rows)
     output = subprocess.run(
         [compile_player(build), *map(str, arguments)],
         input=b"".join(words.tobytes() for words in (job.settings, *job.units)),
@@ -63,5 +62,6 @@ def play(build: Build, keys: NDArray[np.int32], padded_dim: int) -> Scan:
     )
     stream = np.frombuffer(output.stdout, np.uint64)
     np.testing.assert_array_equal(stream[:-1], golden.run(job.settings, job.units, build.depth))
-    stalls, clocks = divmod(int(stream[-1]), 2**32)
-    return Scan(clocks, stalls)
+    refusals, clocks = divmod(int(stream[-1]), 2**32)
+    rounds = math.ceil(keys.shape[1] / build.lane_count)
+    return Scan(clocks, refusals, round(clocks - rounds * max(pace.read_clocks, pace.key_clocks)))

@@ -2,11 +2,11 @@ import dataclasses
 
 import pytest
 
+from facesieve.engines.card.boards import BOARDS
 from facesieve.engines.card.build import SORTER
-from facesieve.errors import EngineError
 from sim.csim.simulator import BUILDS, build_named
 from sim.model import estimate
-from sim.model.boards import Area, board_of
+from sim.model.boards import PLATFORM_WIRES, Area
 from sim.model.floor_plan import place, sorter_area
 
 pytestmark = pytest.mark.xdist_group("yosys")  # they share one synthesis
@@ -18,9 +18,25 @@ def plan_of(build):
     return place(build, {**estimate.kernels(build), SORTER: sorter_area(FULL)})
 
 
+@pytest.mark.parametrize("board", BOARDS)
 @pytest.mark.parametrize("name", BUILDS)
-def test_every_build_is_within_budget(name):
-    assert list(plan_of(build_named(name)).overruns()) == []
+def test_every_build_is_within_budget_on_every_board(name, board):
+    assert list(plan_of(build_named(name, board)).overruns()) == []
+
+
+def test_the_default_build_has_room_for_lanes_half_as_large_again(monkeypatch):
+    def larger(build, lane=estimate.lane):
+        return {part: dataclasses.replace(area, lut=1.5 * area.lut) for part, area in lane(build).items()}
+
+    monkeypatch.setattr(estimate, "lane", larger)
+    assert list(plan_of(build_named("u280-int8-24")).overruns()) == []
+    assert list(plan_of(FULL).overruns()), "the full build has no such room"
+
+
+def test_the_middle_build_crosses_no_boundary():
+    plan = plan_of(build_named("one-slr"))
+    assert plan.wires == [PLATFORM_WIRES, PLATFORM_WIRES]
+    assert plan.slrs[1:] == [Area(), Area()]
 
 
 def test_the_sorter_keeps_its_entries_in_lut_ram():
@@ -36,9 +52,8 @@ def test_the_report_checks_sorter_is_the_size_that_yosys_counts():
 
 
 def test_a_crowded_slr_is_named():
-    overruns = list(plan_of(dataclasses.replace(FULL, lanes=(14, 8, 8))).overruns())
-    assert {overrun.split()[0] for overrun in overruns} == {"SLR0"}
-    assert "SLR0 uses 105.2% of its DSPs, and the budget is 75%" in overruns
+    overruns = list(plan_of(dataclasses.replace(FULL, lanes=(10, 8, 8))).overruns())
+    assert overruns == ["SLR0 uses 76.7% of its DSPs, and the budget is 75%"]
 
 
 def test_a_lane_far_from_hbm_crosses_every_boundary_on_the_way():
@@ -49,8 +64,3 @@ def test_a_lane_far_from_hbm_crosses_every_boundary_on_the_way():
 
 def test_areas_add_and_scale():
     assert Area(1, 2, 3, 4) * 2 + Area(lut=1) == Area(3, 4, 6, 8)
-
-
-def test_an_unknown_card_says_where_to_add_it():
-    with pytest.raises(EngineError, match="xilinx_u50_gen3x16 to BOARDS"):
-        board_of(dataclasses.replace(FULL, platform="xilinx_u50_gen3x16"))
