@@ -1,125 +1,128 @@
-"""The card engine's own figures: how many queries one pass certifies, and what the host's part costs.
+"""The card's simulated figures: the rows that it scans, what one pass certifies, and the sorter's stalls.
 
-python -m tests.bench.card [--rows N] [--queries N] [--build NAME] [--shapes ...] [--types ...]
+python -m tests.bench.card [--rows N ...] [--models NAME ...] [--queries N] [--build NAME]
+
+A gallery of 10M rows would not fit in memory, so rows are drawn, keyed by the golden model and let go.
 """
 
 import argparse
-import time
+import json
 from itertools import product
-from statistics import median
 
 import numpy as np
 
-from facesieve import CardEngine, CpuEngine, Features
-from facesieve.engines.card.checksum import checksum, job_moments
-from facesieve.golden.kernel import Kernels
-from facesieve.sieve import FOUNDERS, Rows, Segment, choose_centre
+from facesieve import Features
+from facesieve.engines.card.model import Pace
+from facesieve.engines.card.numbers import Extremes
+from facesieve.engines.card.survey import survey
+from facesieve.golden import kernel as golden
+from facesieve.sieve import Rows, Segment, fit_axes
 from facesieve.standard import Space
-from sim.csim.simulator import GoldenDriver, SimulatedDriver, build_named
+from sim.csim.simulator import build_named
 from sim.rtl.stalls import play
-from tests.bench.data import as_type, draw, peak_of, source
+from tests.bench.data import SPECTRA_FILE
 
-DIMS = {"face": 512, "dlib": 128}
 CHUNK = 50_000
+PLAYED_ROWS = 1_000_000  # whose keys go through the sorter's RTL. Later rows stall it no more.
+KS = (10, 100)
 
 
-class Replaying(GoldenDriver):
-    """Answers a job that it has seen before from memory, so that only the host's time is left."""
+class Crowd:
+    """Unit rows with a model's spectrum, in its own principal axes. A rotation would change no cosine."""
 
-    def __init__(self, build):
-        super().__init__(build)
-        self.answers = {}
-        self.poisoning = 0.0  # seconds spent making the simulated HBM, which a card has already
+    def __init__(self, model):
+        spectrum = json.loads(SPECTRA_FILE.read_text())[model]
+        self.random = np.random.default_rng(0)
+        self.spreads = np.sqrt(spectrum["eigenvalues"], dtype=np.float32)
+        self.mean = spectrum["mean"]
+        self.pool = self.draw(CHUNK)
 
-    def allocate(self, bank, size):
-        began = time.perf_counter()
-        buffer = super().allocate(bank, size)
-        self.poisoning += time.perf_counter() - began
-        return buffer
+    def draw(self, count):
+        rows = self.random.standard_normal((count, len(self.spreads)), np.float32) * self.spreads
+        rows[:, -1] += self.mean
+        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
-    def execute(self, job, banks, results):
-        parts = job.view(np.uint32)[: 1 + int(job.view(np.uint32)[0])]
-        words, question = results.view(np.uint64), parts[2:].tobytes()
-        if question not in self.answers:
-            super().execute(job, banks, results)
-            self.answers[question] = words.copy()
-        words[:] = self.answers[question]
-        words[self.build.entries] = parts[1]
-        words[self.build.entries + 2] = checksum(*job_moments(job, 0, 4 * len(parts)), len(parts))
-        words[-1] = words[:-1].sum()
+    def chunk(self):
+        """More rows, quickly: the pool, mirrored in a random half of its axes."""
+        signs = self.random.choice(np.float32([-1, 1]), len(self.spreads))
+        signs[-1] = 1
+        return self.pool * signs
 
 
-def make_rows(count, shape, dtype):
-    """A cosine gallery, centred on its first rows as `Gallery` would."""
-    space, first = Space(DIMS[shape], dtype), draw(10 * FOUNDERS, DIMS[shape], shape)
-    peak = peak_of(first)
-    segment = Segment(space, choose_centre(space, Features(as_type(first[:FOUNDERS], dtype, peak))), count)
-    for start in range(0, count, CHUNK):
-        drawn = draw(min(CHUNK, count - start), space.dim, shape, seed=start)
-        segment.write(start, Features(as_type(drawn, dtype, peak)))
-    return Rows(space, [segment], [count])
+def codebook_for(build, crowd, count):
+    """What the engine would choose for `count` such rows."""
+    space = Space(len(crowd.spreads), "float32")
+    axes = fit_axes(space, CHUNK, Features(crowd.pool).__getitem__, crowd.random)
+    segment = Segment(0, crowd.chunk(), np.ones(CHUNK, np.float32), np.zeros(CHUNK, np.float32), None)
+    return survey(build, Rows(space, axes, [segment] * (count // CHUNK), [CHUNK] * (count // CHUNK)))
 
 
-def seconds(call):
-    began = time.perf_counter()
-    call()
-    return time.perf_counter() - began
+class Pass:
+    """Each query's best keys so far, as the sorter would keep them, and those rows' true closeness."""
+
+    def __init__(self, codebook, queries):
+        self.codebook, self.queries = codebook, queries
+        self.encoded = codebook.encode_queries(Features(queries), Extremes())
+        self.keys = np.full((len(queries), codebook.build.depth), golden.NO_KEY)
+        self.closeness = np.full(self.keys.shape, -np.inf)
+        self.played = []  # every key of a pass's worth of queries
+
+    def scan(self, rows):
+        build, factors = self.codebook.build, self.encoded.factors.astype(np.int64)
+        codes, terms, _ = self.codebook.encode_rows(Features(rows))
+        values = codes.view(build.values)
+        if len(self.played) * CHUNK < PLAYED_ROWS:
+            dots = golden.dots(values, self.encoded.codes[: build.queries])
+            self.played.append(golden.keys(terms, dots, factors[: build.queries]))
+
+        # Keys in float32 are within one of the card's, and so show which rows need the golden model.
+        gain = 1 if build.values == "int8" else 2.0**-16
+        row_side = np.hstack([values * terms[:, :1].astype(np.float32), terms[:, 1:]], dtype=np.float32)
+        query_side = np.hstack([self.encoded.codes * gain, factors[:, :3]], dtype=np.float32) / 2**18
+        near = query_side @ row_side.T >= (self.keys[:, -1:] - 3).astype(np.float32)
+        for query, wanted in enumerate(map(np.flatnonzero, near)):
+            dots = golden.dots(values[wanted], self.encoded.codes[query, None])
+            keys = np.append(self.keys[query], golden.keys(terms[wanted], dots, factors[query, None]))
+            closeness = np.append(self.closeness[query], rows[wanted] @ self.queries[query] - 1)
+            best = np.argsort(-keys, kind="stable")[: build.depth]
+            self.keys[query], self.closeness[query] = keys[best], closeness[best]
+
+    def certify(self, k):
+        """The share of queries for which this pass is enough, and the median of the rows that they refine."""
+        bounds = self.keys * self.encoded.units[:, None] + self.encoded.biases[:, None]
+        floors = np.sort(self.closeness)[:, -k, None]
+        return np.mean(bounds[:, -1:] < floors), np.median(np.sum(bounds >= floors, axis=1))
 
 
-def measure(name, rows, queries):
-    def search(engine, batch, k=10, **limits):
-        return engine.search_part(rows, batch, k, np.inf, None, None, **limits)
+def measure(build, model, count, queries):
+    crowd = Crowd(model)
+    codebook = codebook_for(build, crowd, count)
+    one_pass = Pass(codebook, crowd.draw(queries))
+    for _ in range(count // CHUNK):
+        one_pass.scan(crowd.chunk())
 
-    build = build_named(name)
-    uploads = []
-    for _ in range(3):  # the first pays for the host's fresh pages
-        with CardEngine.on([Replaying(build)]) as engine:
-            engine.load(Rows(rows.space, rows.segments, [1]))  # compiles what an upload needs
-            uploads.append(f"{seconds(lambda: engine.load(rows)) - engine.devices[0].driver.poisoning:.2f}")
-    print(f"  uploads               {', '.join(uploads)} s")
-
-    with CardEngine.on([Replaying(build)]) as engine:
-        engine.load(rows)
-        for k in (100, 10):
-            hits, unfinished = search(engine, queries, k, max_passes=1)
-            share, refined = 1 - unfinished.mean(), hits.stats.refined / len(queries)
-            print(f"  K = {k:<3}               {share:.1%} in one pass, {refined:.1f} rows refined a query")
-
-        batches = [queries[at : at + build.queries] for at in range(0, len(queries), build.queries)]
-        alone = median(seconds(lambda batch=batch: search(engine, batch, max_passes=1)) for batch in batches)
-        queued = median(seconds(lambda: search(engine, queries, max_passes=1)) for _ in range(5)) / len(
-            batches
-        )
-        print(f"  host time a pass      {alone * 1e3:.2f} ms alone, {queued * 1e3:.2f} ms in a batch")
-
-        job, *banks = (
-            engine.devices[0].driver.buffers[n].device for n in (build.lane_count, *range(build.lane_count))
-        )
-        search(engine, queries[: build.queries], max_passes=1)
-        kernels = Kernels(build.to_json())
-        keys = kernels.scan(kernels.read_job(job), banks).reshape(-1, build.queries)[: len(rows)]
-        print(f"  lanes stalled         {play(build, keys.T, rows.space.padded).stalled:.1%} of clocks")
-
-    checked = queries[: 2 * build.queries]
-    with CardEngine.on([SimulatedDriver(name)]) as engine:
-        hits = search(engine, checked)[0]
-    expected = CpuEngine().search(rows, checked, 10, np.inf, None, None)
-    same = np.array_equal(hits.rows, expected.rows) and np.array_equal(hits.distances, expected.distances)
-    print(f"  HLS source and RTL    {hits.stats.passes} passes, equal to the CPU engine's: {same}")
+    pace, keys = Pace.of(codebook.shape), np.vstack(one_pass.played)
+    scan = play(pace, keys.T)
+    clocks = scan.clocks + (count - len(keys)) / pace.rows_per_second * pace.kernel_mhz * 1e6
+    print(f"{model}, {count:,} rows: {codebook.width or 'all'} axes in {codebook.shape.row_bytes} bytes")
+    for k in (k for k in KS if k < build.depth):
+        share, refined = one_pass.certify(k)
+        print(f"  K = {k}: {share:.1%} in one pass, {refined:.0f} rows refined")
+    print(
+        f"  scan: {count / clocks * pace.kernel_mhz / 1e3:.3f} G rows/s, {scan.lost:,} clocks lost to stalls"
+    )
+    print(f"  pass: {1e3 * pace.seconds(clocks):.3f} ms, {count / pace.seconds(clocks) / 1e9:.3f} G rows/s")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000], help=f"multiples of {CHUNK:,}")
+    parser.add_argument("--models", nargs="+", default=["mbf512", "arcface512", "espmbf512"])
     parser.add_argument("--queries", type=int, default=300)
     parser.add_argument("--build", default="u280-int8")
-    parser.add_argument("--shapes", nargs="+", default=list(DIMS), choices=DIMS)
-    parser.add_argument("--types", nargs="+", default=["int8", "float32"])
     asked = parser.parse_args()
-    for shape, dtype in product(asked.shapes, asked.types):
-        print(f"{asked.rows:,} × {DIMS[shape]} {dtype}, shaped like {source(shape).name}, on {asked.build}")
-        queries = Features(draw(asked.queries, DIMS[shape], shape, seed=1))
-        measure(asked.build, make_rows(asked.rows, shape, dtype), queries)
+    for model, count in product(asked.models, asked.rows):
+        measure(build_named(asked.build), model, count, asked.queries)
 
 
 if __name__ == "__main__":

@@ -1,60 +1,62 @@
-"""The host's own time to drive a card through XRT or PYNQ, with the virtual card's work taken out.
+"""The host's own time to drive a card through XRT or PYNQ: all of a search but its waits for the card.
 
-make virtual-card RUN="python -m tests.bench.xrt"
+make virtual-card BUILD=u280-int8 RUN="python -m tests.bench.xrt"
 """
 
 import argparse
 import os
-from time import perf_counter
+from time import perf_counter, sleep
 
 import numpy as np
 
 import facesieve as fs
-from sim.virtual_card.machine import Panel
-from tests.bench.data import as_type, draw, peak_of
+from facesieve.engines.card.device import Run
+from tests.bench.data import as_type, draw
 
-CHUNK = 100_000
+MODEL = "arcface512"
 
 
-def measure(panel, action):
-    """What `action` adds to the card's counters, and the seconds that are not the card's."""
-    before, began = panel.counters(), perf_counter()
-    action()
-    seconds = perf_counter() - began
-    work = {name: count - before[name] for name, count in panel.counters().items()}
-    return work | {"host": seconds - (work["pass_ns"] + work["memory_ns"]) / 1e9}
+class Waits:
+    """Stands in for `Run.done`. It waits out a pass, and counts that time, but for the poll that succeeds."""
+
+    def __init__(self):
+        self.seconds, poll = 0.0, Run.done
+
+        def done(run):
+            began = last_poll = perf_counter()
+            while not poll(run):
+                sleep(1e-4)
+                last_poll = perf_counter()
+            self.seconds += last_poll - began
+            return True
+
+        Run.done = done
+
+    def without(self, action):
+        """The seconds that `action` takes apart from its waits."""
+        waited, began = self.seconds, perf_counter()
+        action()
+        return perf_counter() - began - (self.seconds - waited)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--searches", type=int, default=11)
+    parser.add_argument("--rows", type=int, default=70_000, help="a pass costs the host the same for any")
+    parser.add_argument("--searches", type=int, default=21)
     parser.add_argument("--driver", default="xrt")
     options = parser.parse_args()
 
-    queries, panel = draw(6 * options.searches, seed=0), Panel()
+    waits = Waits()
     with fs.CardEngine(os.environ["FACESIEVE_XCLBIN"], [0], options.driver) as engine:
-        with fs.Gallery(512, engine=engine) as warm:  # compiles or loads the kernels
-            warm.add(as_type(queries, "int8"))
-            warm.search(queries[:6])
-        gallery = fs.Gallery(512, engine=engine)
-        for start in range(0, options.rows, CHUNK):
-            rows = draw(min(CHUNK, options.rows - start), seed=1 + start)
-            gallery.add(as_type(rows, "int8", peak_of(queries)))
-
-        upload = measure(panel, lambda: gallery.search(queries[0]))
-        print(f"first search, which uploads {upload['bytes_to_device'] / 1e6:.0f} MB: {upload['host']:.2f} s")
-        searches = [
-            measure(panel, lambda six=six: gallery.search(six)) for six in np.split(queries, options.searches)
-        ]
-    single = [search for search in searches if search["passes"] == 1]
-    times = 1e3 * np.array([search["host"] for search in single])
-    print(
-        f"six queries, K = 10: median {np.median(times):.2f} ms, from {times.min():.2f} to {times.max():.2f}"
-    )
-    print(f"{len(single)} of {len(searches)} searches took one pass")
-    for name in ("allocations", "syncs_to_device", "syncs_from_device"):
-        print(f"{name}: at most {max(search[name] for search in single)}")
+        gallery = fs.Gallery(512, "int8", engine=engine)
+        gallery.add(as_type(draw(options.rows, 512, MODEL), "int8"))
+        queries = draw(engine.build.queries * options.searches, 512, MODEL, seed=1)
+        passes = gallery.search(queries).stats.passes  # compiles, and fills the card
+        searches = np.split(queries, options.searches)
+        lone = np.median([waits.without(lambda few=few: gallery.search(few)) for few in searches])
+        batch = np.median([waits.without(lambda: gallery.search(queries)) for _ in range(3)])
+    print(f"a search of one pass: {1e3 * lone:.3f} ms")
+    print(f"each further pass, in a search of {passes}: {1e3 * (batch - lone) / (passes - 1):.3f} ms")
 
 
 if __name__ == "__main__":

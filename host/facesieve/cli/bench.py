@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import os
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import median
 from time import perf_counter
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from typer import Option
 
@@ -16,31 +19,61 @@ from facesieve.cli.output import emit, note, progress
 from facesieve.errors import EngineError, InputError
 
 if TYPE_CHECKING:
+    from facesieve.engines.card.card import Counters
     from facesieve.engines.card.engine import CardEngine
+    from facesieve.engines.card.xclbin import Bitstream
     from facesieve.gallery import Gallery, Matches
+    from facesieve.sieve import Engine, Hits
     from facesieve.standard import Features
 
 CHECKED = 6  # queries compared with the golden model: one for each place in a full build's pass
 CHUNK = 2048  # rows made at a time, which the golden model then finds in cache
-COLUMNS = (
-    "engine",
-    "rows",
-    "dim",
-    "queries",
-    "passes",
-    "measured_ms",
-    "modelled_ms",
-    "queries_per_s",
-    "exact",
-)
+FAINT = 0.02  # the spread of the values beyond `--axes`, where the others have 1
 
 Answers = list[tuple[Any, Any]]  # each checked query's ids and distances
+
+
+class Line(NamedTuple):
+    """One engine's searches of one size. The card's own figures are for a search too, and by its counters."""
+
+    engine: str
+    rows: int
+    dim: int
+    queries: int
+    passes: int
+    measured_ms: float
+    queries_per_s: float
+    card_ms: float | None = None
+    modelled_ms: float | None = None
+    stalled: float | None = None  # the share of its clocks on which the sorter refused keys
+    gb_per_s: float | None = None
+    exact: bool = False
+
+
+class Switch:
+    """Hands each search to the engine of the moment, so that several can take turns on the same rows."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+
+    def search(self, *arguments: Any) -> Hits:
+        return self.engine.search(*arguments)
+
+    def forget(self, *_: Any) -> None:
+        """The bench removes nothing."""
+
+    def close(self) -> None:
+        """Whoever opened the engines closes them."""
 
 
 def bench(
     engine: Annotated[Literal["cpu", "card"], Option(help="What scans the gallery.")] = "cpu",
     rows: Annotated[int, Option(min=1, help="Random features in the gallery.")] = 1_000_000,
     dim: Annotated[int, Option(help="Their dimension.")] = 512,
+    axes: Annotated[
+        int | None,
+        Option(min=1, help="Directions in which they vary; compact face models use 150.", show_default="all"),
+    ] = None,
     dtype: Annotated[Literal["int8", "float16", "float32", "float64"], Option(help="Their type.")] = "int8",
     k: Annotated[int, Option("-k", min=1, help="Hits for each query.")] = 10,
     queries: Annotated[
@@ -53,36 +86,75 @@ def bench(
     device: Annotated[list[int] | None, Option(help="A card's index; repeat for several.")] = None,
     form: Format = "table",
 ) -> None:
-    """Check searches against the golden model and time them. For a card, the model's time is beside each."""
+    """Check searches against the golden model and time them. A card is set beside its model and the CPU."""
+    from facesieve.engines.cpu import CpuEngine
     from facesieve.gallery import Gallery
 
     if engine == "cpu" and (xclbin or device):
         raise InputError("--xclbin and --device are for --engine card")
     sizes = queries or [1, 6, 60]
-    card = _open_card(xclbin, device, driver) if engine == "card" else None
-    with Gallery(dim, dtype, engine=card or "cpu") as gallery, closing(card or gallery):
+    lines = []
+    with ExitStack() as opened:
+        if engine == "card":
+            bitstream, card = _open_card(xclbin, device, driver)
+            opened.enter_context(card)
+        cpu = CpuEngine()
+        switch = Switch(cpu)
+        gallery = opened.enter_context(Gallery(dim, dtype, engine=switch))
         _check_room(rows, dim, dtype)
-        asked = _draw(max(sizes), dim, dtype, seed=0)
-        golden = _fill(gallery, rows, asked[:CHECKED], k)
-        lines = []
+        draw = partial(_draw, dim=dim, axes=axes or dim, dtype=dtype)
+        asked = draw(max(sizes), seed=0)
+        golden = _fill(gallery, rows, draw, asked[:CHECKED], k)
         for size in sizes:
-            matches = gallery.search(asked[:size], k)  # untimed: it compiles, and fills the card
-            exact, seconds = _agree(matches, golden), []
-            for _ in range(repeats):
-                began = perf_counter()
-                matches = gallery.search(asked[:size], k)
-                seconds.append(perf_counter() - began)
-                exact &= _agree(matches, golden)
-            taken, passes = median(seconds), matches.stats.passes
-            modelled = card and round(1e3 * _modelled(card, rows, dim, size, passes), 3)
-            rate = round(size / taken, 1)
-            lines.append((engine, rows, dim, size, passes, round(1e3 * taken, 3), modelled, rate, exact))
-    emit(COLUMNS, lines, form)
-    if not all(line[-1] for line in lines):
-        raise EngineError(f"the {engine} engine's results differ from the golden model's")
+            search = partial(gallery.search, asked[:size], k)
+            if engine == "card":
+                switch.engine = card
+                before = card.counters
+                line = _time("card", gallery, search, golden, repeats)
+                lines.append(_with_counters(line, card, bitstream, before))
+            switch.engine = cpu
+            lines.append(_time("cpu", gallery, search, golden, repeats))
+        if engine == "card":
+            note(f"The card holds each row in {card.shape.row_bytes} bytes.")
+    emit(Line._fields, lines, form)
+    for line in lines:
+        if not line.exact:
+            raise EngineError(f"the {line.engine} engine's results differ from the golden model's")
 
 
-def _open_card(xclbin: Path | None, devices: list[int] | None, driver: str) -> CardEngine:
+def _time(
+    engine: str, gallery: Gallery, search: Callable[[], Matches], golden: Answers, repeats: int
+) -> Line:
+    matches = search()  # untimed: it compiles, and fills the card
+    exact = _agree(matches, golden)
+    seconds = []
+    for _ in range(repeats):
+        began = perf_counter()
+        matches = search()
+        seconds.append(perf_counter() - began)
+        exact &= _agree(matches, golden)
+    taken, queries = median(seconds), len(matches.counts)
+    timing = round(1e3 * taken, 3), round(queries / taken, 1)
+    return Line(engine, len(gallery), gallery.dim, queries, matches.stats.passes, *timing, exact=exact)
+
+
+def _with_counters(line: Line, card: CardEngine, bitstream: Bitstream, before: Counters) -> Line:
+    """Add what the cards counted since `before`, and what the model expects. Cards work at the same time."""
+    from facesieve.engines.card.model import Pace
+
+    cards, work = len(card.devices), card.counters.since(before)
+    passes = line.passes / cards  # of one search, on each card
+    pace = Pace.of(card.shape, min(line.queries, card.build.queries), bitstream.kernel_mhz, bitstream.hbm_mhz)
+    scanning_seconds = work.clocks / cards / (pace.kernel_mhz * 1e6)
+    return line._replace(
+        card_ms=round(1e3 * passes * pace.seconds(work.clocks / work.passes), 3),
+        modelled_ms=round(1e3 * passes * pace.pass_seconds(math.ceil(line.rows / cards)), 3),
+        stalled=round(work.stalls / work.clocks, 4),
+        gb_per_s=round(work.bytes_read / scanning_seconds / 1e9, 1),
+    )
+
+
+def _open_card(xclbin: Path | None, devices: list[int] | None, driver: str) -> tuple[Bitstream, CardEngine]:
     from facesieve.engines import named_xclbin
     from facesieve.engines.card.engine import CardEngine
     from facesieve.engines.card.xclbin import Bitstream
@@ -91,31 +163,29 @@ def _open_card(xclbin: Path | None, devices: list[int] | None, driver: str) -> C
     card = CardEngine(bitstream.path, devices, driver)
     note(f"{bitstream.build.name} on {bitstream.platform}, through {driver}")
     if bitstream.target != "hw":
-        note("This card is simulated, so the measured times say nothing about a real one.")
-    return card
+        note("This card is simulated, so the times and counters say nothing about a real one.")
+    return bitstream, card
 
 
 def _check_room(rows: int, dim: int, dtype: str) -> None:
     import numpy as np
 
-    from facesieve.sieve import Segment
-    from facesieve.standard import Space
-
-    needed = Segment.size(Space(dim, np.dtype(dtype)), rows)
+    needed = rows * dim * (np.dtype(dtype).itemsize + 1)  # the values, and about a byte of sketch for each
     if hasattr(os, "sysconf") and needed > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
         raise InputError(f"{rows:,} rows need {needed / 2**30:,.0f} GiB, which is more than this machine has")
 
 
-def _draw(count: int, dim: int, dtype: str, seed: int) -> Features:
+def _draw(count: int, seed: int, dim: int, axes: int, dtype: str) -> Features:
     import numpy as np
 
     from facesieve.standard import Features, quantize
 
     values = np.random.default_rng(seed).standard_normal((count, dim), np.float32)
+    values[:, axes:] *= FAINT
     return quantize(values) if dtype == "int8" else Features(values.astype(dtype))
 
 
-def _fill(gallery: Gallery, rows: int, checked: Features, k: int) -> Answers:
+def _fill(gallery: Gallery, rows: int, draw: Callable[..., Features], checked: Features, k: int) -> Answers:
     """Add random rows, and return the golden model's answers."""
     import numpy as np
 
@@ -124,7 +194,7 @@ def _fill(gallery: Gallery, rows: int, checked: Features, k: int) -> Answers:
     table = np.empty((len(checked), rows))
     with progress("Golden model") as report:
         for start in range(0, rows, CHUNK):
-            chunk = _draw(min(CHUNK, rows - start), checked.dim, checked.values.dtype.name, seed=1 + start)
+            chunk = draw(min(CHUNK, rows - start), seed=1 + start)
             gallery.add(chunk)
             table[:, start : start + CHUNK] = distances(chunk, checked)
             report(start / rows)
@@ -137,13 +207,3 @@ def _agree(matches: Matches, golden: Answers) -> bool:
         matches[n].ids.tolist() == ids.tolist() and matches[n].distances.tolist() == distances.tolist()
         for n, (ids, distances) in enumerate(golden[: len(matches.counts)])
     )
-
-
-def _modelled(card: CardEngine, rows: int, dim: int, queries: int, passes: int) -> float:
-    """Seconds that the passes should keep the cards busy. They work at the same time."""
-    from facesieve.engines.card.model import pass_seconds
-    from facesieve.standard import padded_dim
-
-    cards = len(card.devices)
-    each = pass_seconds(card.build, -(-rows // cards), padded_dim(dim), min(queries, card.build.queries))
-    return each * passes / cards
