@@ -157,7 +157,7 @@ def test_another_model_is_refused(command, staff, tmp_path, monkeypatch):
         assert (status, rows) == (2, [])
         assert "features come from mbf512@" in err
     monkeypatch.delenv("FACESIEVE_MODEL")
-    assert "name that model's folder with --model" in command("search", "g", staff)[2]
+    assert "name that model with --model" in command("search", "g", staff)[2]
 
 
 def test_features_of_an_unnamed_model_need_the_users_word(command, staff):

@@ -1,6 +1,8 @@
 import json
+import re
 import shutil
 from importlib.metadata import EntryPoint, EntryPoints
+from pathlib import Path
 
 import cv2
 import huggingface_hub
@@ -16,6 +18,7 @@ from facesieve import FacesieveError, InputError, compare
 from facesieve.photos import Crop, Face, Pipeline, models, read_picture
 from facesieve.photos.description import Description, sha256
 from facesieve.photos.faces import ARCFACE
+from facesieve.photos.models import Published
 from facesieve.photos.network import Network
 from tests.photos.models import DESCRIPTION, folder
 
@@ -176,17 +179,18 @@ def test_yunet_is_fed_and_decoded_as_opencv_does(tmp_path):
         assert np.abs(rows - [*face.box, *face.points.ravel(), face.score]).max(1).min() < 0.01
 
 
-def test_a_default_is_downloaded_checked_and_then_taken_from_the_cache(pipeline, monkeypatch):
+def test_a_default_is_downloaded_checked_and_then_taken_from_the_cache(pipeline, monkeypatch, tmp_path):
     """With the test embedder standing in for the hub's."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     path, asked = str(folder() / "fr_feature.onnx"), []
     section = Description.model_validate(DESCRIPTION).embedder
-    monkeypatch.setitem(models.HUB, "sface", ("maker/model", sha256(path), section))
+    monkeypatch.setitem(models.HUB, "sface", Published("maker/model", sha256(path), section))
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: path if asked else None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *name: asked.append(name) or path)
     for _ in range(2):
         assert Pipeline.load(detector="none").embedder.model == pipeline.embedder.model
     assert asked == [("maker/model", "fr_feature.onnx")]
-    monkeypatch.setitem(models.HUB, "sface", ("maker/model", "0" * 64, section))
+    monkeypatch.setitem(models.HUB, "sface", Published("maker/model", "0" * 64, section))
     with pytest.raises(FacesieveError, match="is not the published sface"):
         Pipeline.load(detector="none")
 
@@ -195,8 +199,86 @@ def test_a_default_is_downloaded_checked_and_then_taken_from_the_cache(pipeline,
 
     asked.clear()
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
-    with pytest.raises(FacesieveError, match=r"could not download maker/model \(403 Forbidden\)"):
+    with pytest.raises(FacesieveError, match=r"could not download maker/model \(403 Forbidden\)") as failure:
         Pipeline.load(detector="none")
+
+    # Doing as the message says is enough.
+    wanted, place = re.search(r"get (\S+) .* save it as (\S+),", str(failure.value)).groups()
+    assert wanted == "https://huggingface.co/maker/model/resolve/main/fr_feature.onnx"
+    Path(place).parent.mkdir(parents=True)
+    shutil.copy(path, place)
+    monkeypatch.setitem(models.HUB, "sface", Published("maker/model", sha256(path), section))
+    assert Pipeline.load(detector="none").embedder.model == pipeline.embedder.model
+    renamed = shutil.copy(path, tmp_path / "copy.onnx")
+    assert Pipeline.load(renamed, "none").embedder.model == pipeline.embedder.model
+
+
+def save_like_sface(path):
+    """Like SFace, it scales pixels itself, takes a batch of one, and lists its weights as inputs."""
+    rng = np.random.default_rng(0)
+    weights = {"half": [127.5], "scale": [1 / 128], "w": rng.normal(0, 0.3, (8, 3, 3, 3))}
+    weights |= {"slope": rng.uniform(0, 0.3, (8, 1, 1)), "fc": rng.normal(0, 0.02, (128, 8 * 14 * 14))}
+    weights |= {name: rng.uniform(0.5, 1, 8) for name in ("gain", "bias", "mean", "variance")}
+    nodes = [
+        helper.make_node("Sub", ["input", "half"], ["shifted"]),
+        helper.make_node("Mul", ["shifted", "scale"], ["scaled"]),
+        helper.make_node(
+            "Conv", ["scaled", "w"], ["conv"], kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4
+        ),
+        helper.make_node("BatchNormalization", ["conv", "gain", "bias", "mean", "variance"], ["normal"]),
+        helper.make_node("PRelu", ["normal", "slope"], ["active"]),
+        helper.make_node("AveragePool", ["active"], ["pooled"], kernel_shape=[4, 4], strides=[4, 4]),
+        helper.make_node("Flatten", ["pooled"], ["flat"]),
+        helper.make_node("Gemm", ["flat", "fc"], ["fc1"], transB=1),
+    ]
+    weights = {name: np.array(values, "f4") for name, values in weights.items()}
+    save_network(path, nodes, [1, 3, 112, 112], {"fc1": [1, 128]}, weights)
+    model = onnx.load(path)
+    for name, values in weights.items():
+        model.graph.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, values.shape))
+    onnx.save(model, path)
+    return path
+
+
+def test_a_network_of_sfaces_shape_gives_opencvs_features(tmp_path, monkeypatch):
+    path = save_like_sface(tmp_path / models.HUB["sface"].section.files[0])
+    picture = cv2.resize(np.random.default_rng(0).integers(0, 256, (12, 12, 3), "u1"), (200, 200))
+    face = Face(np.array([50.0, 40, 150, 170]), 1, ARCFACE * 150 @ [[1, 0.1], [-0.1, 1]] + 25)
+    sface = cv2.FaceRecognizerSF.create(str(path), "")
+    row = np.array([0, 0, 0, 0, *face.points.ravel(), 1], "f4")
+    theirs = sface.feature(sface.alignCrop(picture[..., ::-1].copy(), row))
+
+    as_file = Pipeline.load(path, "none")
+    monkeypatch.setitem(models.HUB, "sface", models.HUB["sface"]._replace(sha256=sha256(path)))
+    monkeypatch.setattr(models, "download", lambda *_: str(path))
+    for embedder in (as_file.embedder, Pipeline.load("sface", "none").embedder):
+        assert compare(embedder.embed(embedder.crop(picture, face)[None]), theirs) < 1e-5
+
+
+def test_an_insightface_style_file_needs_no_description(shared_data, lfw):
+    home = shared_data / "models" / "espmbf"
+    alone = Pipeline.load(home / "espmbf.onnx", home / "yunet.onnx").features(lfw[0] / "1.jpg")
+    described = Pipeline.load(home).features(lfw[0] / "1.jpg")
+    assert alone.model == described.model
+    assert np.array_equal(alone.values, described.values)
+
+
+def test_a_file_of_another_kind_is_not_guessed_at(tmp_path):
+    (echo(tmp_path) / "model.json").unlink()
+    with pytest.raises(InputError, match=r"takes input of shape \[None, 3, 8, 12\].*model\.json"):
+        Pipeline.load(tmp_path / "echo.onnx", "none")
+    with pytest.raises(InputError, match="is not the published YuNet"):
+        Pipeline.load(folder(), tmp_path / "echo.onnx")
+    with pytest.raises(InputError, match=r"name one file of echo\.onnx"):
+        Pipeline.load(tmp_path, "none")
+
+
+def test_the_real_yunet_finds_opencvs_points(shared_data, lfw):
+    path = shared_data / "models" / "yunet" / "yunet.onnx"
+    picture = read_picture(lfw[0] / "1.jpg")
+    (row,) = cv2.FaceDetectorYN.create(str(path), "", (250, 250)).detect(picture[..., ::-1].copy())[1]
+    (face,) = models.load_detector(path).detect(picture)
+    assert np.abs(face.points.ravel() - row[4:14]).max() < 0.01
 
 
 @pytest.mark.needs("YuNet and SFace from the hub")

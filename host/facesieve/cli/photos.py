@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _OPTIONS = {
     "model": Annotated[
         str | None,
-        Option(help="For photos, a model folder; by default $FACESIEVE_MODEL or sface."),
+        Option(help="For photos: a model folder or an .onnx file; by default $FACESIEVE_MODEL or sface."),
     ],
     "detector": Annotated[
         str | None, Option(metavar="FOLDER", help="For photos: a model folder, yunet or none.")
@@ -102,9 +102,7 @@ class Photos:
             with Gallery.open(self.gallery, readonly=True, engine="cpu") as gallery:
                 wanted = self.model_of(gallery)
         if wanted and model == "sface" and not wanted.startswith("sface@"):
-            raise InputError(
-                f"the gallery's features come from {wanted}: name that model's folder with --model"
-            )
+            raise InputError(f"the gallery's features come from {wanted}: name that model with --model")
         pipeline = Pipeline.load(model, self.detector, self.provider or ())
         if wanted not in (None, pipeline.embedder.model):
             raise InputError(f"the gallery's features come from {wanted}, not {pipeline.embedder.model}")

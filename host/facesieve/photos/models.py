@@ -1,10 +1,10 @@
-"""From a model's name or folder to a detector and an embedder."""
+"""From a model's name, folder or file to a detector and an embedder."""
 
 import os
 from collections.abc import Sequence
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -13,18 +13,24 @@ from facesieve.errors import FacesieveError, InputError
 from facesieve.photos.description import Description, DetectorSection, EmbedderSection, Part, Section, sha256
 from facesieve.photos.detectors import Mtcnn, WholePicture, YuNet
 from facesieve.photos.faces import Detector, Embedder
-from facesieve.photos.network import providers_named
+from facesieve.photos.network import first_steps, providers_named
 
 Name = str | os.PathLike[str]
 
-# name: (repository on huggingface.co, the file's SHA-256, its description)
-HUB: dict[str, tuple[str, str, Section]] = {
-    "yunet": (
+
+class Published(NamedTuple):
+    repository: str  # on huggingface.co
+    sha256: str
+    section: Section
+
+
+HUB = {
+    "yunet": Published(
         "opencv/face_detection_yunet",
         "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
         DetectorSection(kind="yunet", files=["face_detection_yunet_2023mar.onnx"]),
     ),
-    "sface": (
+    "sface": Published(
         "opencv/face_recognition_sface",
         "0ba9fbfa01b5270c96627c4ef784da859931e02f04419c829e83484087c34e79",
         EmbedderSection(  # as OpenCV's FaceRecognizerSF feeds it
@@ -80,6 +86,9 @@ def chosen(model: Name | None) -> Name:
 
 def load(model: Name | None, detector: Name | None, providers: Sequence[str]) -> tuple[Detector, Embedder]:
     model, providers = chosen(model), providers_named(providers)
+    if _is_network(model):
+        embedder = Part(Path(model).parent, _lone_embedder(Path(model)), providers)
+        return load_detector(detector or "yunet", providers), _build("embedder", embedder)
     own = Description(format=1) if model == "sface" else _read(model, "sface")
     found = load_detector(detector or (model if own.detector else "yunet"), providers)
     part = Part(Path(model), own.embedder, providers) if own.embedder else _hub("sface", providers)
@@ -87,15 +96,18 @@ def load(model: Name | None, detector: Name | None, providers: Sequence[str]) ->
 
 
 def load_detector(name: Name, providers: Sequence[str] = (), threshold: float | None = None) -> Detector:
-    """`name` is a model folder, "yunet" or "none". `threshold` stands in for the one described."""
+    """`name` is a model folder, YuNet's file, "yunet" or "none". `threshold` replaces the one described."""
     providers = providers_named(providers)
     if name == "none":
         return WholePicture()
-    part = (
-        _hub("yunet", providers)
-        if name == "yunet"
-        else Part(Path(name), _read(name, "yunet, none").detector, providers)
-    )
+    if name == "yunet":
+        part = _hub("yunet", providers)
+    elif _is_network(name):
+        if sha256(Path(name)) != HUB["yunet"].sha256:
+            raise InputError(f"{name} is not the published YuNet: any other detector needs a model.json")
+        part = Part(Path(name).parent, DetectorSection(kind="yunet", files=[Path(name).name]), providers)
+    else:
+        part = Part(Path(name), _read(name, "yunet, none").detector, providers)
     if part.section is None:
         raise InputError(f"{name}: its model.json describes no detector")
     if threshold:
@@ -103,10 +115,34 @@ def load_detector(name: Name, providers: Sequence[str] = (), threshold: float | 
     return _build("detector", part)
 
 
-def _read(folder: Name, names: str) -> Description:
-    if not Path(folder).is_dir():
-        raise InputError(f"{folder}: not {names} or a model folder")
-    return Description.read(Path(folder))
+def _is_network(name: Name) -> bool:
+    return Path(name).suffix.lower() == ".onnx" and Path(name).is_file()
+
+
+def _lone_embedder(path: Path) -> Section:
+    """The description of a network that has none, by the conventions of InsightFace's recognition models.
+
+    They take ArcFace's crop in RGB from −1 to 1, except that those from MXNet scale the pixels themselves.
+    """
+    if sha256(path) == HUB["sface"].sha256:  # the same name as when it is downloaded
+        return HUB["sface"].section.model_copy(update={"files": [path.name]})
+    shape, scales_pixels = first_steps(path)
+    if shape[1:] != [3, 112, 112]:
+        raise InputError(
+            f"{path} takes input of shape {shape}, where InsightFace's recognition models take "
+            "(n, 3, 112, 112): describe it in a model.json"
+        )
+    mean, std = (0, 1) if scales_pixels else (127.5, 127.5)
+    return EmbedderSection(kind="onnx", name=path.stem, files=[path.name], channels="rgb", mean=mean, std=std)
+
+
+def _read(folder: Name, built_in: str) -> Description:
+    path = Path(folder)
+    if not path.is_dir():
+        raise InputError(f"{folder}: not {built_in}, a model folder or an .onnx file")
+    if not (path / "model.json").exists() and (networks := sorted(each.name for each in path.glob("*.onnx"))):
+        raise InputError(f"{folder} has no model.json: write one, or name one file of {', '.join(networks)}")
+    return Description.read(path)
 
 
 def _build(role: str, part: Part) -> Any:
@@ -124,23 +160,32 @@ def _build(role: str, part: Part) -> Any:
 
 
 def download(repository: str, file: str, otherwise: str) -> str:
-    """The path of a file from huggingface.co, which is not asked again once the file is here."""
+    """The path of a published file. The hub is not asked once the file is here.
+
+    `otherwise` tells a user who cannot get the file what else to do.
+    """
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    by_hand = cache / "facesieve" / repository / file
+    if os.path.isfile(by_hand):  # noqa: PTH113 - Path.is_file can raise
+        return str(by_hand)
     path = try_to_load_from_cache(repository, file)
     try:
         return path if isinstance(path, str) else hf_hub_download(repository, file)
     except Exception as error:  # which errors come depends on the client's version and its HTTP library
         cause = str(error.__cause__ or error).partition("\n")[0]
         raise FacesieveError(
-            f"could not download {repository} ({cause}): try again, or {otherwise}"
+            f"could not download {repository} ({cause}): get "
+            f"https://huggingface.co/{repository}/resolve/main/{file} some other way "
+            f"and save it as {by_hand}, or {otherwise}"
         ) from None
 
 
 def _hub(name: str, providers: Sequence[str]) -> Part:
     repository, checksum, section = HUB[name]
     option = "--detector" if isinstance(section, DetectorSection) else "--model"
-    path = download(repository, section.files[0], f"name a model folder with {option}")
+    path = download(repository, section.files[0], f"name a model with {option}")
     if sha256(path) != checksum:
         raise FacesieveError(f"{path} is not the published {name}: delete it to download it again")
     return Part(Path(path).parent, section, providers)

@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from onnx import helper, numpy_helper
 from facesieve.errors import EngineError, InputError
 
 CPU = "CPUExecutionProvider"
+_LAYERS = ("Conv", "ConvInteger", "QLinearConv", "MatMul", "Gemm")
 
 # Importing facesieve turns telemetry off. This limits it in a program that imported ONNX Runtime earlier.
 onnxruntime.disable_telemetry_events()
@@ -41,9 +43,7 @@ class Network:
         options.enable_mem_pattern = False  # it would keep a plan for each size of picture ever seen
         options.log_severity_level = 4  # errors are raised
         try:
-            model = onnx.load_model_from_string(path.read_bytes())
-            if any(map(onnx.external_data_helper.uses_external_data, model.graph.initializer)):
-                raise ValueError("its weights are in other files")
+            model = _parsed(path)
             if any_size:
                 _free_size(model.graph)
             if list(providers) == [CPU] and platform.machine() in ("x86_64", "AMD64"):
@@ -51,7 +51,7 @@ class Network:
             self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, list(providers))
             (only,) = self._session.get_inputs()
         except Exception as error:  # protobuf's and ONNX Runtime's errors share no narrower base
-            raise InputError(f"{path}: not a usable ONNX network with one input: {error}") from None
+            raise _unusable(path, error) from None
         if missing := set(providers) - set(self._session.get_providers()):
             raise EngineError(f"ONNX Runtime could not start {', '.join(missing)}: check its libraries")
         self._input = only.name
@@ -62,6 +62,36 @@ class Network:
             return self._session.run(outputs, {self._input: np.ascontiguousarray(values, np.float32)})
         except Exception as error:
             raise EngineError(f"{self.path} failed: {error}") from None
+
+
+def first_steps(path: Path) -> tuple[list[int | None], bool]:
+    """The shape of a network's input, and whether it scales that input before its first layer."""
+    try:
+        graph = _parsed(path).graph
+        (only,) = graph.input
+    except Exception as error:
+        raise _unusable(path, error) from None
+    shape = [each.dim_value or None for each in only.type.tensor_type.shape.dim]
+    steps = {node.op_type for node in takewhile(lambda node: node.op_type not in _LAYERS, graph.node)}
+    return shape, bool(steps & {"Mul", "Div"})
+
+
+def _parsed(path: Path) -> onnx.ModelProto:
+    model = onnx.load_model_from_string(path.read_bytes())
+    if any(map(onnx.external_data_helper.uses_external_data, model.graph.initializer)):
+        raise ValueError("its weights are in other files")
+    # Exports from MXNet, such as SFace, list their weights as inputs. ONNX Runtime then takes them for
+    # variables and folds none, which nearly doubles the time. Before version 4 the format required that.
+    weights = {each.name for each in model.graph.initializer}
+    inputs = [each for each in model.graph.input if each.name not in weights]
+    del model.graph.input[:]
+    model.graph.input.extend(inputs)
+    model.ir_version = max(model.ir_version, 4)
+    return model
+
+
+def _unusable(path: Path, error: Exception) -> InputError:
+    return InputError(f"{path}: not a usable ONNX network with one input: {error}")
 
 
 def _free_size(graph: onnx.GraphProto) -> None:

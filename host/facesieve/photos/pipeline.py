@@ -54,9 +54,10 @@ class Pipeline:
         providers: Sequence[str] = (),
         max_pixels: int = MAX_PIXELS,
     ) -> "Pipeline":
-        """`model` is a model folder or "sface"; by default $FACESIEVE_MODEL, or else "sface".
+        """`model` is a model folder, an .onnx file like InsightFace's, or "sface".
 
-        `detector` is a model folder, "yunet" or "none", by default that of `model` or else "yunet".
+        By default it is $FACESIEVE_MODEL, or else "sface". `detector` is a model folder, YuNet's file,
+        "yunet" or "none"; by default that of `model`, or else "yunet".
         `providers` are ONNX Runtime's, best first, such as ["cuda"].
         """
         return cls(*models.load(model, detector, providers), max_pixels)
