@@ -16,10 +16,11 @@ import onnxruntime
 from facesieve import Gallery
 from facesieve.cli import run
 from facesieve.native.threads import cores
-from facesieve.photos import Pipeline, Watch
+from facesieve.photos import Pipeline, Watch, read_picture
 from facesieve.photos.description import Description
 from facesieve.photos.detectors import YuNet
 from facesieve.photos.faces import ARCFACE
+from facesieve.photos.video import Video
 from tests.photos import models, scenes
 from tests.photos.scenes import Walk
 
@@ -54,6 +55,50 @@ def accuracy(pipeline, options, scratch):
     return passed
 
 
+def turned(pipeline, options, scratch):
+    """LFW with every photo turned and no EXIF. For strangers, only the first 25 people are enrolled."""
+    paths = sorted((DATA / "lfw").glob("*/*"))
+    for turns in range(4):
+        scanned = pipeline.scan([np.rot90(read_picture(path), turns) for path in paths], "central")
+        features = {
+            path: found.features for path, found in zip(paths, scanned, strict=True) if not found.problem
+        }
+        firsts = [path for path in features if path.stem == "1"]
+        gallery = Gallery(features[firsts[0]].shape[1])
+        gallery.add(
+            np.concatenate([features[path] for path in firsts]), subjects=[p.parent.name for p in firsts]
+        )
+        right = sum(
+            gallery.search(features[path], 1)[0].subjects[0] == path.parent.name
+            for path in features
+            if path.stem != "1"
+        )
+        strangers = firsts[25:]
+        gallery.remove(subjects=[path.parent.name for path in strangers])
+        named = sum(bool(gallery.identify(features[path][0], min_similarity=THRESHOLD)) for path in strangers)
+        print(f"turned {90 * turns}°: rank-1 {right}/300; {len(paths) - len(features)} refused;", end=" ")
+        print(f"{named} of {len(strangers)} strangers named")
+
+
+def rates(pipeline, options, scratch):
+    """The carphone clip thinned to each rate from 1 to 30 frames a second, from random starting frames."""
+    pictures = [frame.picture for frame in Video(DATA / "video" / "carphone_pristine.mp4")]
+    gallery = Gallery((first := pipeline.features(pictures[0])).dim)
+    gallery.add(first, subjects="driver")
+    failures = []
+    for rate in range(1, 31):
+        for start in np.random.default_rng(rate).permutation(len(pictures))[: options.starts].tolist():
+            kept = [pictures[int(at)][:, :192] for at in np.arange(start, len(pictures) - 0.01, 30 / rate)]
+            scenes.encode(scratch / "thinned.mp4", kept, rate=rate)
+            watch = Watch(gallery, scratch / "thinned.mp4", pipeline, min_similarity=THRESHOLD)
+            events = [event for step in watch for event in step.events] + watch.finish()
+            if [event["subject"] for event in events if event["event"] == "leave"] != ["driver"]:
+                failures.append((rate, start))
+    print(
+        f"rates: {len(failures)} of {30 * options.starts} clips gave other than one named track: {failures}"
+    )
+
+
 def video(pipeline, options, scratch):
     """Four known people and two strangers cross, leave, and return in other photos, among 90 enrolled."""
     people = sorted((DATA / "lfw").iterdir())
@@ -72,12 +117,12 @@ def video(pipeline, options, scratch):
         Walk(c / "3.jpg", range(340, 500), (700, 100), (-60, 380)),
         Walk(x / "3.jpg", range(400, 500), (100, 540), (500, 100)),
     ]
-    truths, rates = scenes.write(scratch / "clip.mp4", walks, 500, options.seed), []
+    truths, speeds = scenes.write(scratch / "clip.mp4", walks, 500, options.seed), []
     for _ in range(options.rounds):
         watch = Watch(gallery, scratch / "clip.mp4", pipeline, min_similarity=THRESHOLD)
         start = time.perf_counter()
         frames = [step.sightings for step in watch]
-        rates.append(len(frames) / (time.perf_counter() - start))
+        speeds.append(len(frames) / (time.perf_counter() - start))
     # No tracker can name someone whose photo is too unlike the enrolled one.
     matches = gallery.identify(
         pipeline.features([w.photo for w in walks], "central"), min_similarity=THRESHOLD
@@ -95,7 +140,9 @@ def video(pipeline, options, scratch):
             named += person in present and bool(match) and match.subject == person
             wrong += bool(match) and match.subject != person
     swapped = sum(len(each) > 1 for each in followed.values())
-    print(f"video: {median(rates):.0f} frames/s; {swapped} of {watch.tracks} tracks changed person;", end=" ")
+    print(
+        f"video: {median(speeds):.0f} frames/s; {swapped} of {watch.tracks} tracks changed person;", end=" "
+    )
     print(f"{wrong} wrong names; {named} of {known} = {named / known:.1%} of the sightings", end=" ")
     print(f"of the {len(nameable)} photos that match at all are named;", end=" ")
     print(f"embedded {watch.embedded} of {watch.faces} faces = {watch.embedded / watch.faces:.1%}")
@@ -148,8 +195,8 @@ def enrolment(pipeline, options, scratch):
             plain_loop(pipeline, options, paths)
             ours.append(middle - start)
             plain.append(time.perf_counter() - middle)
-        rates = f"{len(paths) / median(ours):.0f} photos/s, a plain loop {len(paths) / median(plain):.0f}"
-        print(f"enrolment at {name}: {rates}: {median(np.divide(plain, ours)):.2f}×")
+        speeds = f"{len(paths) / median(ours):.0f} photos/s, a plain loop {len(paths) / median(plain):.0f}"
+        print(f"enrolment at {name}: {speeds}: {median(np.divide(plain, ours)):.2f}×")
 
 
 def memory(pipeline, options, scratch):
@@ -171,11 +218,12 @@ def memory(pipeline, options, scratch):
 
 
 def main():
-    parts = {part.__name__: part for part in (accuracy, video, enrolment, memory)}
+    parts = {part.__name__: part for part in (accuracy, turned, rates, video, enrolment, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--detector", type=Path, help="a model folder, in place of the test MTCNN")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--starts", type=int, default=2, help="of the carphone clip at each rate, up to 120")
     parser.add_argument("--seed", type=int, default=0, help="chooses the clip's people")
     options = parser.parse_args()
     if not DATA.is_dir():

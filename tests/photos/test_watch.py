@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from facesieve import Gallery
-from facesieve.photos import Crop, Face, Watch, read_picture
+from facesieve.photos import Crop, Face, Pipeline, Watch, read_picture
+from facesieve.photos.models import load_detector
 from facesieve.photos.video import Video
 from tests.photos import scenes
 from tests.photos.scenes import Walk, encode
@@ -80,7 +81,7 @@ def story(watch):
     return [(event["event"], event["track"], event["subject"]) for event in events]
 
 
-@pytest.mark.parametrize(("rate", "start"), [(1, 0), (1, 17), (1, 119), (2, 8), (5, 60)])
+@pytest.mark.parametrize(("rate", "start"), [(1, 0), (1, 17), (1, 119), (2, 60), (5, 75)])
 def test_frames_far_apart_give_one_named_track(rate, start, each_pipeline, shared_data, tmp_path):
     pictures = [frame.picture[:, :192] for frame in Video(shared_data / "video" / "carphone_pristine.mp4")]
     gallery = Gallery(512)
@@ -91,6 +92,16 @@ def test_frames_far_apart_give_one_named_track(rate, start, each_pipeline, share
         ("identify", 0, "driver"),
         ("leave", 0, "driver"),
     ]
+
+
+def test_a_video_of_aligned_crops_needs_no_detector(pipeline, lfw, tmp_path):
+    picture = read_picture(lfw[0] / "1.jpg")
+    crop = pipeline.embedder.crop(picture, *pipeline.faces(picture))
+    gallery = Gallery(512)
+    gallery.add(pipeline.features(picture), subjects="Ana")
+    encode(tmp_path / "crops.mp4", [crop])
+    whole = Pipeline(load_detector("none"), pipeline.embedder)
+    assert story(Watch(gallery, tmp_path / "crops.mp4", whole, min_similarity=0.4))[-1] == ("leave", 0, "Ana")
 
 
 def test_people_who_change_places_between_far_frames_keep_their_tracks(gallery, pipeline, lfw, tmp_path):
@@ -140,6 +151,18 @@ def names_given(similarities, tmp_path):
 def test_one_odd_view_neither_gives_nor_takes_a_name(tmp_path):
     assert names_given({0: [0.35, 0.39, 0.41, 0.38, 0.41]}, tmp_path) == [[None]] * 5
     assert names_given({0: [0.6, 0.3, 0.6, 0.3, 0.3, 0.3]}, tmp_path) == [["Ana"]] * 4 + [[None]] * 2
+
+
+def test_someone_who_is_erased_while_standing_still_loses_their_name(pipeline, lfw, tmp_path):
+    picture = read_picture(lfw[0] / "1.jpg")
+    gallery = Gallery(512)
+    gallery.add(pipeline.features(picture), subjects="Ana")
+    encode(tmp_path / "still.mp4", [picture] * 14, rate=4)
+    names = []
+    for step in Watch(gallery, tmp_path / "still.mp4", pipeline, min_similarity=0.4):
+        names += [match and match.subject for *_, match in step.sightings]
+        gallery.remove(subjects="Ana")
+    assert (names[0], names[-1]) == ("Ana", None)
 
 
 def test_a_half_hidden_face_does_not_take_the_name_of_the_one_in_front(tmp_path):

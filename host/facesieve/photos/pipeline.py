@@ -15,7 +15,7 @@ from facesieve.native.threads import cores
 from facesieve.photos import models
 from facesieve.photos.faces import Detector, Embedder, Face, nearest
 from facesieve.photos.pictures import MAX_PIXELS, PhotoLike, is_photo, read_picture
-from facesieve.photos.upright import InDoubtError, find_faces, stand_upright, straightened
+from facesieve.photos.upright import InDoubtError, find_faces, is_surely_upright, stand_upright, straightened
 from facesieve.standard import Features
 
 Choice = Literal["one", "largest", "central", "all"]
@@ -118,7 +118,8 @@ class Pipeline:
             size = np.array(upright.picture.shape[1::-1])
             boxes, crops = [], []
             for face in _chosen(upright.faces, choice, size):
-                cut = self.embedder.crop if face is upright.straight else self.straight_crop
+                straight = face is upright.straight or is_surely_upright(self.detector, face)
+                cut = self.embedder.crop if straight else self.straight_crop
                 with suppress(InDoubtError):  # one face in doubt does not spoil a group
                     crops.append(cut(upright.picture, face))
                     boxes.append(face.box / np.tile(size, 2))

@@ -48,12 +48,14 @@ def find_faces(detector: Detector, picture: np.ndarray) -> list[Face]:
 def stand_upright(detector: Detector, picture: np.ndarray) -> Upright:
     """`picture` at the quarter turn that shows a face most clearly. Having none is an InputError."""
     faces = find_faces(detector, picture)
-    with suppress(InDoubtError):
-        angle = _angle(detector, picture, _clearest(faces)) if faces else None
-        if angle == 0:
-            return Upright(picture, faces, 0, _clearest(faces))
-        if angle in _TILTS:  # a tilted head in an upright picture
-            return Upright(picture, faces, 0)
+    if faces:
+        clearest = _clearest(faces)
+        with suppress(InDoubtError):
+            angle = 0 if is_surely_upright(detector, clearest) else _angle(detector, picture, clearest)
+            if angle == 0:
+                return Upright(picture, faces, 0, clearest)
+            if angle in _TILTS:  # a tilted head in an upright picture
+                return Upright(picture, faces, 0)
 
     searched = picture if faces else _within(picture, _GLANCE_SIDE)
     sightings = [faces, *(find_faces(detector, turned(searched, turns)) for turns in (1, 2, 3))]
@@ -65,6 +67,15 @@ def stand_upright(detector: Detector, picture: np.ndarray) -> Upright:
     if not faces:
         raise InputError("no face was found")
     return Upright(picture, faces, turns)
+
+
+def is_surely_upright(detector: Detector, face: Face) -> bool:
+    """Whether a face's own score and points settle it, so that checking would be wasted."""
+    across, down = face.landmarks[1] - face.landmarks[0]  # from eye to eye
+    slope = abs(math.degrees(math.atan2(down, across)))
+    if slope > _LEVEL and getattr(detector, "understates_tilt", False):
+        return False
+    return face.score >= getattr(detector, "surely_upright", math.inf)
 
 
 def straightened(detector: Detector, picture: np.ndarray, face: Face) -> tuple[np.ndarray, Face]:
@@ -91,8 +102,7 @@ def turned(picture: np.ndarray, turns: int) -> np.ndarray:
 def _angle(detector: Detector, picture: np.ndarray, face: Face) -> int | None:
     """The angle that makes `face` upright, or None if the detector sees nothing in its thumbnail."""
     understates_tilt = getattr(detector, "understates_tilt", False)
-    may_be_tilted = understates_tilt and not _is_level(face)
-    if face.score >= getattr(detector, "surely_upright", math.inf) and not may_be_tilted:
+    if is_surely_upright(detector, face) and not understates_tilt:  # with one that does, a tilt can hide
         return 0
     # A thumbnail spans 1.4 face sizes. It is cut from a larger square, which keeps its corners filled.
     around = square(picture, face.centre, 2.1 * face.size, _THUMBNAIL * 3 // 2)
@@ -101,11 +111,11 @@ def _angle(detector: Detector, picture: np.ndarray, face: Face) -> int | None:
     def odds(angle: int) -> float:
         return _log_odds(_central(detector, _rotated(around, angle, _THUMBNAIL)))
 
-    # Nearly every face is upright, and a few angles show that.
-    tilts = _TILTS if understates_tilt else ()
-    beats_turns = all(odds(0) > odds(angle) + _MARGIN for angle in (90, 180, 270))
-    if beats_turns and all(odds(angle) < odds(0) + _MARGIN for angle in tilts):
-        return 0
+    # Nearly every face is upright or a little tilted, and a few angles show that.
+    if all(odds(0) > odds(angle) + _MARGIN for angle in (90, 180, 270)):
+        best = max((0, *_TILTS), key=odds) if understates_tilt else 0
+        if odds(best) < odds(0) + _MARGIN:
+            return best
 
     angles = range(0, 360, _STEP)
     best = max(angles, key=odds)
@@ -115,11 +125,6 @@ def _angle(detector: Detector, picture: np.ndarray, face: Face) -> int | None:
     if odds(best) < max(map(odds, rivals)) + _MARGIN:
         raise InDoubtError
     return best
-
-
-def _is_level(face: Face) -> bool:
-    across, down = face.landmarks[1] - face.landmarks[0]  # from eye to eye
-    return abs(math.degrees(math.atan2(down, across))) < _LEVEL
 
 
 def _rotated(picture: np.ndarray, angle: int, side: int) -> np.ndarray:

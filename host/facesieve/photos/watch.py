@@ -26,6 +26,7 @@ Event = dict[str, Any]
 _SURE_SIGHTINGS = 3
 _SURE_SECONDS = 0.2
 _REST = 0.2  # seconds between recognitions of a track, at the least
+_STALE = 2.0  # seconds after which a name is checked anyway, since its owner may have been erased
 _BETTER = 1.25  # times the quality of the best view so far, above which a track is recognised again
 _VOTES = 4  # recent answers that decide a track's name
 _INCUMBENT = 1.5  # times the weight of a vote for the name that the track has, so that it does not flicker
@@ -107,26 +108,33 @@ class Watch:
         self.frames += 1
         self.faces += len(faces)
         seen, ended = self._follower.step(frame, faces)
-        events, sightings = self._leave(ended, frame), []
+        events = self._leave(ended, frame)
         for track, quality in zip(seen, qualities(frame.picture, [each.face for each in seen]), strict=True):
             self._update(self._people[track], track, frame, quality)
         self._settle_rivals()
+
+        sightings = []
         for track in seen:
             person = self._people[track]
-            name = name_of(person.match)
-            if person.number is None:
-                sure = track.sightings >= _SURE_SIGHTINGS or track.sightings * interval >= _SURE_SECONDS
-                if not (sure or person.match):
-                    continue
-                person.number = self.tracks
-                self.tracks += 1
-                events.append(_event("enter", person.number, track, frame, None))
-                events.append(_event("identify", person.number, track, frame, person.match))
-            elif name != person.reported:
-                events.append(_event("identify", person.number, track, frame, person.match))
-            person.reported = name
-            sightings.append(Sighting(person.number, _box(track), person.match))
+            events += self._news(person, track, frame, interval)
+            if person.number is not None:
+                sightings.append(Sighting(person.number, _box(track), person.match))
         return Step(frame, sightings, events)
+
+    def _news(self, person: _Person, track: Track, frame: Frame, interval: float) -> list[Event]:
+        """The events of a track that is seen in this frame, `interval` seconds after the frame before."""
+        events = []
+        if person.number is None:
+            sure = track.sightings >= _SURE_SIGHTINGS or track.sightings * interval >= _SURE_SECONDS
+            if not (sure or person.match):
+                return []
+            person.number = self.tracks
+            self.tracks += 1
+            events.append(_event("enter", person.number, track, frame, None))
+        if events or name_of(person.match) != person.reported:
+            person.reported = name_of(person.match)
+            events.append(_event("identify", person.number, track, frame, person.match))
+        return events
 
     def _update(self, person: _Person, track: Track, frame: Frame, quality: float) -> None:
         """Take in the answer for this frame, if the track has one or is due for one."""
@@ -135,7 +143,8 @@ class Watch:
             fresh = self._recognise(frame, track.face) if _is_due(person, track, frame, quality) else None
             if fresh is None:
                 return
-            track.answers.append(answer := fresh)
+            answer = fresh
+            track.answers.append(answer)
         person.time, person.look = frame.time, track.look
         person.best_quality = max(person.best_quality, quality)
         person.votes.append(_Vote(answer, quality))
@@ -206,6 +215,8 @@ def _is_due(person: _Person, track: Track, frame: Frame, quality: float) -> bool
         return True
     if person.match is None:  # a stranger's tries grow ever further apart
         return rested > person.time - track.first_seen
+    if rested > _STALE:
+        return True
     return likeness(person.look, frame.picture, track.face.centre, track.face.size) < _CHANGED
 
 
