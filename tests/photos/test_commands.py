@@ -147,6 +147,34 @@ def test_replacing_a_photo_leaves_none_of_its_old_faces(command, lfw):
     assert "1.jpg" in subjects("g")
 
 
+def test_a_tag_reaches_photos_that_are_enrolled_already(command, staff):
+    command("add", "g", staff, "--tag", "site=north", "--tag", "floor=2")
+    with Gallery.open("g") as gallery:
+        before = gallery.lookup(gallery.ids).tags
+        assert command("add", "g", staff, "--tag", "site=south")[0] == 0
+        assert gallery.lookup(gallery.ids).tags == [tags | {"site": "south"} for tags in before]
+
+
+@pytest.mark.parametrize("folders", [("all/Ana", "all/Bo"), ("train/Ana", "test/Bo")])
+def test_a_folder_of_people_is_not_taken_for_a_person(folders, command, lfw):
+    for folder, person in zip(folders, lfw, strict=False):
+        Path("in", folder).mkdir(parents=True)
+        shutil.copy(person / "1.jpg", Path("in", folder))
+    status, _, err = command("add", "g", "in")
+    assert (status, "may be a folder of people" in err, Gallery.exists("g")) == (2, True, False)
+    (row,) = command("identify", "in", lfw[0] / "2.jpg", "--max-distance", 0.6)[1]
+    assert (row["subject"], row["id"]) == (None, f"{folders[0]}/1.jpg")
+    assert command("add", "g", "in", "--subject", "Ana")[0] == 0
+
+
+def test_a_persons_albums_are_theirs(command, lfw):
+    for folder, photo in (("Ana/2020", "1.jpg"), ("Ana/2021", "2.jpg"), ("Bo/2020", "3.jpg")):
+        Path("in", folder).mkdir(parents=True)
+        shutil.copy(lfw[0] / photo, Path("in", folder))
+    assert command("add", "g", "in")[0] == 0
+    assert list(subjects("g").values()) == ["Ana", "Ana", "Bo"]
+
+
 def test_another_model_is_refused(command, staff, tmp_path, monkeypatch):
     command("add", "g", staff)
     other = shutil.copytree(models.folder(), tmp_path / "other")
@@ -185,18 +213,19 @@ def test_photos_are_enrolled_and_found_behind_the_service(command, staff, lfw, m
 
 
 def test_the_sheet_shows_each_query_beside_its_matches(command, staff, lfw, tmp_path):
+    Image.open(staff / "Ana" / "1.jpg").save("query.png")
+    Image.open("query.png").rotate(90).save(staff / "Ana" / "1.jpg", "PNG")  # it must be drawn upright
     command("add", "g", staff)
-    shutil.copy(staff / "Ana" / "1.jpg", "query.jpg")
     shutil.copy(lfw[3] / "1.jpg", staff / "Zoë")  # a photo that has changed must not be shown as the match
-    _, rows, _ = command("search", "g", "query.jpg", "--sheet", "sheet.png")
+    _, rows, _ = command("search", "g", "query.png", "--sheet", "sheet.png")
     page = read_picture("sheet.png")
     query, *tiles = (page[12:156, left : left + 144] for left in (12, 180, 336, 492))
     tiles = {row["subject"]: tile for row, tile in zip(rows, tiles, strict=True)}
     assert np.array_equal(tiles["Ana"], query)
     assert tiles["Zoë"].std() < 20 < tiles["李雷"].std()
     assert stat.S_IMODE((tmp_path / "sheet.png").stat().st_mode) == 0o600
-    assert command("search", "g", "query.jpg", "--sheet", "sheet.png")[:2] == (2, [])
-    assert command("compare", "query.jpg", staff / "Ana" / "1.jpg", "--sheet", "sheet.png", "--force")[0] == 0
+    assert command("search", "g", "query.png", "--sheet", "sheet.png")[:2] == (2, [])
+    assert command("compare", "query.png", staff / "Ana" / "1.jpg", "--sheet", "sheet.png", "--force")[0] == 0
     assert np.array_equal(read_picture("sheet.png")[12:156, 180:324], query)
 
 

@@ -164,6 +164,14 @@ def test_what_is_not_a_photo_is_refused_by_its_cause(photo, message, pipeline):
         pipeline.features(photo)
 
 
+def test_recycle_bins_and_thumbnails_are_not_people(tmp_path):
+    for name in ("Ann/1.jpg", "Ann/@eaDir/1.jpg/THUMB.jpg", "#recycle/Bo/1.jpg", "$Recycle.Bin/$R1.jpg"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    with pytest.warns(UserWarning, match="recycle bins and thumbnails are left out: 3"):
+        assert [photo.id for photo in find_photos(tmp_path)] == ["Ann/1.jpg"]
+
+
 def test_folders_name_the_subjects(tmp_path):
     decomposed = unicodedata.normalize("NFD", "Zoë")
     for name in (

@@ -34,6 +34,6 @@ def embed(
     from facesieve.cli import inputs
 
     def chunks() -> Iterator[Chunk]:  # lazily, so that a bad output is refused before the work
-        yield from inputs.tracked(photos.rows(paths, subject), "Embedding")
+        yield from inputs.tracked(photos.rows(paths, subject, kept=True), "Embedding")
 
     note(f"Wrote the features of {formats.write(output, chunks(), force):,} faces to {output}.")

@@ -13,7 +13,7 @@ from facesieve.cli.photos import are_photos, reads_photos
 from facesieve.errors import InputError
 
 
-@reads_photos("face")
+@reads_photos("face", "include_erased")
 @options.reads_files
 def add(
     gallery: options.Folder,
@@ -49,7 +49,7 @@ def add(
     tags = {key: values if values[1:] else values[0] for key, values in options.pairs(tag).items()}
     narrow = feature_dtype(dtype) if dtype else None
     if of_photos := are_photos(*files):
-        first, files, model = photos.rows(files, subject, resume=not replace), [], None
+        first, files, model = photos.new_rows(files, subject, replace, tags), [], None
         if first is None:
             return
     else:

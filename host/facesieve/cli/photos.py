@@ -36,6 +36,10 @@ _OPTIONS = {
         Literal["one", "largest", "central", "all"] | None,
         Option(help="Which faces of a photo count. By default all of a query's, and otherwise the only one."),
     ],
+    "include_erased": Annotated[
+        bool | None,
+        Option("--include-erased", help="Also add photos that may show someone who was erased."),
+    ],
     "sheet": Annotated[
         Path | None, Option(help="Draw the first 50 queries and their matches in a .png or .jpg.")
     ],
@@ -86,6 +90,7 @@ class Photos:
     face: Any = None
     sheet: Path | None = None
     force: bool | None = None
+    include_erased: bool | None = None
     skipped: int = 0
     _tags: dict[str, Any] = field(default_factory=dict)  # of the faces that the sheet may show, by name
 
@@ -124,10 +129,37 @@ class Photos:
         found = [photo._replace(id=photo.path) for photo in find_photos(path)]
         return self._source(path, found, self.face or face, strict or not path.is_dir(), bool(self.sheet))
 
-    def rows(self, paths: Sequence[Path], subject: str | None = None, resume: bool = False) -> Source | None:
-        """Photos named as a gallery's rows, less those that it holds if `resume`; None if none is left."""
-        from facesieve.formats.photo_files import find_photos
+    def rows(self, paths: Sequence[Path], subject: str | None = None, kept: bool = False) -> Source:
+        """Photos named as a gallery's rows. `kept` is whether the rows will outlast this command."""
+        found = self._named(paths, subject, kept)
+        return self._source(paths[0], found, self.face or "one", _is_lone(paths))
+
+    def new_rows(
+        self, paths: Sequence[Path], subject: str | None, replace: bool, tags: dict[str, Any]
+    ) -> Source | None:
+        """The rows that `add` has still to write, if any. Those that the gallery holds already get `tags`."""
         from facesieve.gallery import Gallery
+        from facesieve.photos.rerun import sort_out
+
+        found, lone = self._named(paths, subject, kept=True), _is_lone(paths)
+        if (
+            isinstance(self.gallery, Path) and Gallery.exists(self.gallery) and self.pipeline
+        ):  # the right model
+            with Gallery.open(self.gallery, readonly=not tags, engine="cpu") as gallery:
+                # To name one photo is to ask for it.
+                erased_until = 0.0 if lone or self.include_erased else getattr(gallery, "erased_until", 0.0)
+                found, held = sort_out(gallery, found, _refuse if lone else self._skip, replace, erased_until)
+                if held and tags:
+                    gallery.update([row for rows in held for row in rows], tags=tags, merge=True)
+            if held:
+                tagged = ", which now have the tags too" if tags else ""
+                note(f"The gallery already holds {len(held):,} of these photos{tagged}.")
+        return self._source(paths[0], found, self.face or "one", lone) if found else None
+
+    def _named(self, paths: Sequence[Path], subject: str | None, kept: bool) -> list[Photo]:
+        """The photos under `paths`, each with an id of its own and with no subject that is in doubt."""
+        from facesieve.formats.photo_files import find_photos
+        from facesieve.photos.enrol import folder_of_people
 
         if subject and self.face == "all":
             raise InputError("--face all takes everyone in a photo, so it cannot go with --subject")
@@ -138,17 +170,17 @@ class Photos:
             raise InputError(
                 f"{twins[0]} and {twins[1]} would share the id {name}: name the folder above them"
             )
-        lone = len(paths) == 1 and not paths[0].is_dir()
-        if not lone and self.face != "all" and (loose := sum(not photo.subject for photo in found)):
+        if subject or self.face == "all" or _is_lone(paths):
+            return found
+        if outer := folder_of_people(found):
+            doubt = f"{outer} may be a folder of people, not a person"
+            if kept:
+                raise InputError(f"{doubt}: name that folder itself, with --subject NAME if it is one person")
+            note(f"The photos get no subject, as {doubt}.")
+            return [photo._replace(subject=None) for photo in found]
+        if loose := sum(not photo.subject for photo in found):
             note(f"{loose:,} of the photos get no subject, as they are not in a folder within the one named.")
-        if resume and self.gallery and Gallery.exists(self.gallery) and self.pipeline:  # the right model
-            from facesieve.photos.enrol import still_to_add
-
-            with Gallery.open(self.gallery, readonly=True, engine="cpu") as held:
-                count, found = len(found), still_to_add(held, found, _refuse if lone else self._skip)
-            if count := count - len(found) - self.skipped:
-                note(f"The gallery already holds {count:,} of these photos.")
-        return self._source(paths[0], found, self.face or "one", lone) if found else None
+        return found
 
     def emit(
         self, columns: Sequence[str], blocks: Iterable[Block], form: str, gallery: Gallery | None = None
@@ -199,6 +231,10 @@ class Photos:
     def _skip(self, photo: Photo, why: str) -> None:
         self.skipped += 1
         note(f"skipped {photo.path}: {why}")
+
+
+def _is_lone(paths: Sequence[Path]) -> bool:
+    return len(paths) == 1 and not paths[0].is_dir()
 
 
 def _refuse(photo: Photo, why: str) -> None:

@@ -11,6 +11,10 @@ from facesieve.errors import InputError
 
 PHOTO_ENDINGS = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".heic", ".heif", ".hif", ".avif"}
 PHOTO_ENDINGS |= {".tif", ".tiff", ".bmp", ".gif", ".pgm", ".ppm", ".pnm", ".jp2", ".j2k", ".jpx"}
+# Where systems and file servers keep deleted files, old versions and small copies. None of them is a person.
+_NOT_PEOPLE = {"$recycle.bin", "recycler", "recycled", "recycle bin", "#recycle", "@recycle", "trash"}
+_NOT_PEOPLE |= {"network trash folder", "lost+found", "system volume information", "__macosx"}
+_NOT_PEOPLE |= {"#snapshot", "~snapshot", "@recently-snapshot", "@eadir", "@__thumb", "thumbs", "thumbnails"}
 
 
 class Photo(NamedTuple):
@@ -25,10 +29,12 @@ def find_photos(path: str | os.PathLike[str], subject: str | None = None) -> lis
     A photo's id is its path within the folder, and its subject the first folder of that path. With
     `subject`, they are as if the photos lay in a folder of that name.
     """
-    root, photos, others = Path(path), [], []
+    root = Path(path)
+    photos, others = [], []
+    bins: list[Path] = []
     if not root.exists():
         raise InputError(f"{root}: no such file or folder")
-    for file in _files(root, ()) if root.is_dir() else [root]:
+    for file in _files(root, (), bins) if root.is_dir() else [root]:
         if file != root and file.suffix.lower() not in PHOTO_ENDINGS:
             others.append(str(file))
             continue
@@ -42,12 +48,18 @@ def find_photos(path: str | os.PathLike[str], subject: str | None = None) -> lis
         warnings.warn(
             f"files not named as photos are left out: {len(others)}, such as {others[0]}", stacklevel=2
         )
+    if bins:
+        warnings.warn(
+            f"recycle bins and thumbnails are left out: {len(bins)}, such as {bins[0]}", stacklevel=2
+        )
     return photos
 
 
-def _files(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+def _files(folder: Path, above: tuple[Path, ...], left_out: list[Path]) -> Iterator[Path]:
     if (real := folder.resolve()) in above:  # a link back up
         return
     for entry in sorted(folder.iterdir()):
-        if not entry.name.startswith("."):
-            yield from _files(entry, (*above, real)) if entry.is_dir() else [entry]
+        if entry.name.casefold() in _NOT_PEOPLE:
+            left_out.append(entry)
+        elif not entry.name.startswith("."):
+            yield from _files(entry, (*above, real), left_out) if entry.is_dir() else [entry]

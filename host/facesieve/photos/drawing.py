@@ -11,9 +11,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from facesieve.photos.description import sha256
-from facesieve.photos.faces import cut
+from facesieve.photos.faces import square
 from facesieve.photos.pictures import read_picture
 from facesieve.photos.pipeline import ahead
+from facesieve.photos.upright import turned
 from facesieve.photos.watch import Step, name_of
 
 _TILE, _GAP, _LINE = 144, 12, 17
@@ -48,12 +49,10 @@ def _face(tags: Mapping[str, Any]) -> Image.Image:
     """A gallery holds no pictures, so this reads the photo again, if it is still the same photo."""
     try:
         if Path(tags["photo"]).is_file() and sha256(tags["photo"]) == tags["sha256"]:
-            picture = read_picture(tags["photo"])
+            picture = turned(read_picture(tags["photo"]), int(tags.get("turns", 0)))
             corners = np.array(tags["box"].split(), float).reshape(2, 2).clip(0, 1) * picture.shape[1::-1]
-            centre, half = corners.mean(0), 0.65 * np.ptp(corners, axis=0).max()
-            return Image.fromarray(
-                cut(picture, np.concatenate([centre - half, centre + half]), (_TILE, _TILE))
-            )
+            length = 1.3 * np.ptp(corners, axis=0).max()
+            return Image.fromarray(square(picture, corners.mean(0), length, _TILE))
     except (KeyError, OSError, ValueError, TypeError, AttributeError):
         pass  # tags of these names may be a user's own
     blank = Image.new("RGB", (_TILE, _TILE), (230, 230, 230))

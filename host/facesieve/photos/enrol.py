@@ -1,6 +1,5 @@
 """Photos as rows: ids, subjects, and tags that lead back to the face."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
@@ -13,16 +12,17 @@ from facesieve.formats.chunks import joined
 from facesieve.formats.photo_files import Photo
 from facesieve.gallery import Chunk, Gallery
 from facesieve.photos.description import sha256
-from facesieve.photos.pipeline import Choice, Pipeline
+from facesieve.photos.pipeline import Choice, Found, Pipeline
 from facesieve.standard import Features
 
 Skip = Callable[[Photo, str], None]
 
 _CHUNK = 128  # photos; about the most that an interruption loses
+_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}  # of a data set
 
 
 class PhotoSource(Source):
-    """Rows for `photos`, tagged with photo, sha256 and box.
+    """Rows for `photos`.
 
     `skip` hears of each photo that gives no row, and why; `seen` is shown each that does.
     """
@@ -60,47 +60,55 @@ class PhotoSource(Source):
             if found.problem or not _is_text(photo.id):
                 skip(photo, found.problem or "its name is not UTF-8: rename it")
                 continue
-            count, path = len(found.boxes), str(Path(photo.path).absolute())
-            tags = {"sha256": sha256(path)} | ({"photo": path} if _is_text(path) else {})
+            count = len(found.boxes)
             rows = Chunk(
                 Features(found.features, model=pipeline.embedder.model),
                 [photo.id] if count == 1 else [f"{photo.id}#{place + 1}" for place in range(count)],
                 # Only one face in a photo can be its folder's subject, and nothing says which.
                 [None if face == "all" else photo.subject] * count,
-                [tags | {"box": " ".join(f"{each:.4f}" for each in box)} for box in found.boxes],
+                _tags(Path(photo.path).absolute(), found),
             )
             seen(rows)
             yield rows
 
 
-def still_to_add(gallery: Gallery, photos: Sequence[Photo], skip: Skip) -> list[Photo]:
-    """The photos whose ids `gallery` lacks. `skip` hears of each whose id it holds for something else."""
-    wanted, numbered = [], _numbered(gallery.ids)
+def _tags(path: Path, found: Found) -> list[dict[str, Any]]:
+    """For each face, what leads back to it."""
+    tags: dict[str, Any] = {"sha256": sha256(path), "modified": int(path.stat().st_mtime)}
+    if _is_text(str(path)):
+        tags["photo"] = str(path)
+    if found.turns:
+        tags["turns"] = found.turns
+    return [tags | {"box": " ".join(f"{each:.4f}" for each in box)} for box in found.boxes]
+
+
+def folder_of_people(photos: Sequence[Photo]) -> str | None:
+    """A subject that is more likely a folder of people, as `train` is in train/Ana/1.jpg."""
+    folders = defaultdict(set)  # each subject's that hold photos
     for photo in photos:
-        if not (held := [photo.id] if photo.id in gallery else numbered.get(photo.id)):
-            wanted.append(photo)
-        elif not os.access(photo.path, os.R_OK):
-            skip(photo, "it cannot be read")
-        elif gallery.lookup(held[:1]).tags[0].get("sha256") != sha256(photo.path):
-            # With no subject, it is more likely another person's 1.jpg than a new version of the same.
-            advice = "--replace replaces it" if photo.subject else "--subject NAME keeps the two apart"
-            skip(photo, f"the gallery holds a different photo as {held[0]}: {advice}")
-    return wanted
+        folders[photo.subject].add(photo.id.rpartition("/")[0])
+    for subject, own in folders.items():
+        if subject is None or subject in own:
+            continue
+        only_subject = folders.keys() <= {subject, None}
+        if subject.casefold() in _SPLITS or (only_subject and len(own) > 1):
+            return subject
+    return None
 
 
 def add_photos(gallery: Gallery, chunks: Iterable[Chunk], replace: bool) -> int:
     """A write for each chunk. To `replace` a photo also erases the faces that it no longer has."""
-    before, count = _numbered(gallery.ids if replace else ()), 0
+    before, count = numbered_rows(gallery.ids if replace else ()), 0
     for chunk in chunks:
         count += gallery.add_chunks([chunk], replace)
         if replace:
-            photos = [*chunk.ids, *_numbered(chunk.ids)]
+            photos = [*chunk.ids, *numbered_rows(chunk.ids)]
             rows = {row for photo in photos for row in (photo, *before.get(photo, ()))}
             gallery.remove(rows - set(chunk.ids))
     return count
 
 
-def _numbered(ids: Iterable[Any]) -> dict[str, list[str]]:
+def numbered_rows(ids: Iterable[Any]) -> dict[str, list[str]]:
     """The ids of each photo that has several faces. Some may have been erased, so they cannot be guessed."""
     rows = defaultdict(list)
     for each in ids:
