@@ -57,8 +57,10 @@ class PhotoSource(Source):
         scanned = pipeline.scan([photo.path for photo in photos], face)
         for done, (photo, found) in enumerate(zip(photos, scanned, strict=True), 1):
             self.done = done / len(photos)
-            if found.problem or not _is_text(photo.id):
-                skip(photo, found.problem or "its name is not UTF-8: rename it")
+            if found.error or not _is_text(photo.id):
+                skip(
+                    photo, found.error.explain("shell") if found.error else "its name is not UTF-8: rename it"
+                )
                 continue
             count = len(found.boxes)
             rows = Chunk(

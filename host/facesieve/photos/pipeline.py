@@ -30,8 +30,12 @@ class Found(NamedTuple):
 
     features: np.ndarray  # (faces, d)
     boxes: np.ndarray  # (faces, 4), as fractions of the upright photo's width and height
-    problem: str | None = None
+    error: InputError | None = None
     turns: int = 0  # quarter turns anticlockwise that made the photo upright, beyond what its EXIF said
+
+    @property
+    def problem(self) -> str | None:
+        return str(self.error) if self.error else None
 
 
 class Pipeline:
@@ -74,12 +78,12 @@ class Pipeline:
             raise InputError("there are no photos")
         rows = []
         for place, found in enumerate(self.scan(photos, face)):
-            if not found.problem:
-                rows.append(found.features)
-            elif isinstance(photos[place], str | os.PathLike):
-                raise InputError(f"{photos[place]}: {found.problem}")
-            else:
-                raise InputError(f"{'the photo' if lone else f'photo {place}'}: {found.problem}")
+            if found.error:
+                unnamed = "the photo" if lone else f"photo {place}"
+                raise found.error.at(
+                    photos[place] if isinstance(photos[place], str | os.PathLike) else unnamed
+                )
+            rows.append(found.features)
         features = Features(np.concatenate(rows), model=self.embedder.model)
         return features[0] if lone and face != "all" else features
 
@@ -126,13 +130,23 @@ class Pipeline:
             if not crops:
                 raise InDoubtError
         except InputError as error:
-            return Found(np.empty(0), np.empty((0, 4)), str(error)), []
+            return Found(np.empty(0), np.empty((0, 4)), _bare(error)), []
         return Found(np.empty(0), np.array(boxes), turns=upright.turns), crops
+
+
+def _bare(error: InputError) -> InputError:
+    """`error` without its traceback, which would keep the picture in memory."""
+    return type(error)(error.cause, **error.advice)
 
 
 def _chosen(faces: list[Face], choice: Choice, size: np.ndarray) -> list[Face]:
     if choice == "one" and len(faces) > 1:
-        raise InputError(f"{len(faces)} faces where one is expected: crop it, or choose with --face")
+        raise InputError(
+            f"{len(faces)} faces where one is expected",
+            python='crop it, or choose with face="largest" or "central"',
+            shell="crop it, or choose with --face",
+            http="crop it, or choose with ?face=largest or central",
+        )
     if choice == "largest":
         return [max(faces, key=lambda face: face.size)]
     if choice == "central":

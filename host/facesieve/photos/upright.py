@@ -28,8 +28,10 @@ _GLANCE_SIDE = 640  # pixels; at which other turns are tried when a picture show
 
 
 class InDoubtError(InputError):
-    def __init__(self) -> None:
-        super().__init__("cannot tell which way up the face is")
+    """Which way up a face is cannot be told."""
+
+    def __init__(self, cause: str = "cannot tell which way up the face is", **advice: str) -> None:
+        super().__init__(cause, **advice)
 
 
 class Upright(NamedTuple):
