@@ -113,7 +113,7 @@ class Photos:
             raise InputError(f"the gallery's features come from {wanted}, not {pipeline.embedder.model}")
         return pipeline
 
-    def model_of(self, gallery: Gallery) -> str | None:
+    def model_of(self, gallery: Any) -> str | None:
         """A gallery takes any model while it names none, so only the user can vouch for one."""
         if not (gallery.model or self.model) and len(gallery):
             raise InputError(

@@ -42,6 +42,9 @@ class BaseGallery(ABC):
     """The methods of every gallery, wherever its rows are. `Gallery` documents the abstract ones."""
 
     dim: int
+    metric: str
+    s: float
+    c: float
 
     @abstractmethod
     def search(

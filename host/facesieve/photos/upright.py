@@ -132,7 +132,7 @@ def _angle(detector: Detector, picture: np.ndarray, face: Face) -> int | None:
 def _rotated(picture: np.ndarray, angle: int, side: int) -> np.ndarray:
     """The middle `side` pixels of a square picture, turned about its centre."""
     middle = (len(picture) - 1) / 2
-    matrix = cv2.getRotationMatrix2D((middle, middle), angle, 1)
+    matrix = np.asarray(cv2.getRotationMatrix2D((middle, middle), angle, 1), float)
     matrix[:, 2] -= (len(picture) - side) / 2
     return cv2.warpAffine(picture, matrix, (side, side))
 

@@ -24,6 +24,7 @@ _RESTART = 0.5  # seconds; timestamps that go back further than this have starte
 _USUAL_RATE = Fraction(25)  # frames a second, for a source that states none or an absurd one
 _MOST_RATE = 1000
 _MOST_STRETCH = 8  # a pixel that is said to be more oblong than this is taken as square
+_NO_TIMESTAMPS = 0x80  # FFmpeg's flag for a format such as a webcam's Motion JPEG
 _TICK = Fraction(1, 90_000)
 # Before version 19, PyAV fails on a title that is not UTF-8 unless told not to. Later it rejects the option.
 _LENIENT: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -111,7 +112,7 @@ class Video:
         """The open container's frames, each with its number, its time and the shape of its pixels."""
         stream = _pictures_of(self._container)
         # FFmpeg makes up 25 frames a second for these, whatever the camera sends.
-        untimed = self.live and bool(self._container.format.flags & av.format.Flags.no_timestamps.value)
+        untimed = self.live and self._container.format.flags & _NO_TIMESTAMPS
         # A stream is joined between key frames and loses packets; a file has no such excuse.
         excused = [av.InvalidDataError] if self.live else []
         try:
@@ -156,8 +157,8 @@ def _as_shown(frame: av.VideoFrame, pixel_aspect: Fraction | None) -> np.ndarray
     """With square pixels, and turned and mirrored as the frame's display matrix says."""
     width, height = frame.width, frame.height
     if pixel_aspect and 1 / _MOST_STRETCH <= pixel_aspect <= _MOST_STRETCH:
-        width = round(width * max(1, pixel_aspect))
-        height = round(height / min(1, pixel_aspect))
+        width = round(width * max(1.0, float(pixel_aspect)))
+        height = round(height / min(1.0, float(pixel_aspect)))
     picture = frame.to_ndarray(width=width, height=height, format="rgb24")
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
         # It shows the point (x, y) at (a·x + c·y, b·x + d·y). Only right angles are followed.
