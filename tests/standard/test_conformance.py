@@ -1,4 +1,4 @@
-"""DB4403/T 165—2021, clause by clause. docs/conformance.md names each of these tests."""
+"""DB4403/T 165—2021, clause by clause."""
 
 import math
 import re
@@ -41,6 +41,18 @@ def test_5_2_padding_is_zero_after_restoring(metric):
     assert fs.compare(a, b, metric) == fs.compare(*padded, metric)
 
 
+@pytest.mark.parametrize("metric", METRICS)
+def test_5_2_a_reader_at_the_padded_dimension_gets_the_same_distances(metric):
+    x = np.random.default_rng(5).normal(1, size=(20, 130))
+    for features in fs.quantize(x, scalars=2), fs.Features(x.astype(np.float32), 3, -2):
+        data = features.to_bytes()
+        padded, own = (fs.Features.from_bytes(data, dim, features.dtype, 2) for dim in (256, 130))
+        assert np.array_equal(own.restore(), features.restore())
+        assert fs.compare(padded, padded[0], metric) == pytest.approx(
+            fs.compare(own, own[0], metric), rel=1e-6
+        )
+
+
 @pytest.mark.parametrize(("dtype", "size"), [("fp64", 8), ("fp32", 4), ("fp16", 2), ("int8", 1)])
 def test_5_3_a_vector_takes_d_times_b_bytes(dtype, size):
     features = fs.Features(fs.quantize(np.arange(400).reshape(2, 200) % 99, dtype).values)
@@ -54,7 +66,7 @@ def test_5_3_a_vector_takes_d_times_b_bytes(dtype, size):
 def test_5_3_int8_comes_with_one_or_two_float32_scalars():
     values, record = np.array([-128, 127], np.int8), b"\x80\x7f" + bytes(126)
     assert fs.Features(values, 0.5).to_bytes() == record + struct.pack("<f", 0.5)
-    assert fs.Features(values, 0.5, 3).to_bytes() == record + struct.pack("<ff", 0.5, 3)
+    assert fs.Features(values, 0.5, 3).to_bytes() == b"\x80\x7f" + struct.pack("<126bff", *[-6] * 126, 0.5, 3)
     restored = fs.Features.from_bytes(record + struct.pack("<ff", 0.5, 3), 2, "int8", 2).restore()
     assert restored.tolist() == [[-61, 66.5]]
 
@@ -81,6 +93,29 @@ def test_6_1_3_every_dimension(metric):
 
 
 def test_6_1_4_formulas_7_to_9():
+    """A vendor normalises, multiplies by its own factor and rounds. The formulas take its int8 values."""
+    x = np.random.default_rng(4).normal(size=(2, 512))
+    step = 2.0**-9
+    p, q = np.rint(x / np.linalg.norm(x, axis=1, keepdims=True) / step)
+    a, b = fs.Features(p.astype(np.int8), step), fs.Features(q.astype(np.int8), step)
+    rounding = 0.005  # the rounded vectors are not quite of unit length, and we normalise them again
+    assert fs.compare(a, b, "cosine") == pytest.approx(1 - step**2 * (p @ q), abs=rounding)
+    assert fs.compare(a, b, "euclidean") == step * np.linalg.norm(p - q)
+    assert fs.compare(a, b, "normalized_euclidean") == pytest.approx(
+        step * np.linalg.norm(p - q), abs=rounding
+    )
+
+
+@pytest.mark.parametrize("metric", ["cosine", "normalized_euclidean"])
+@pytest.mark.parametrize("s", [1 / 127, 1 / 127**2, 127])
+def test_6_1_4_s_is_not_the_calibration(metric, s):
+    a, b = np.eye(2)
+    for call in (fs.compare, a, b), (fs.compare, A, B), (fs.Gallery, 2, None):
+        with pytest.raises(fs.InputError, match=r"Features\(values, scale\)"):
+            call[0](*call[1:], metric=metric, s=s)
+
+
+def test_the_calibration_has_the_form_of_formulas_7_to_9():
     assert fs.compare(A, B, "cosine", s=0.5, c=0.25) == 1 - 0.5 * (48 / 65) + 0.25
     assert fs.compare(A, B, "euclidean", s=3, c=-1) == 3 * math.sqrt(98) - 1
     plain = fs.compare(A, B, "normalized_euclidean")
@@ -103,6 +138,9 @@ def test_distances_agree_with_exact_arithmetic():
     assert fs.compare(a, b, "euclidean") == pytest.approx(math.sqrt(xx + yy - 2 * dot), rel=1e-15)
 
 
-def test_the_conformance_page_names_every_clause_test():
+def test_each_clause_on_the_conformance_page_has_a_test():
     page = (Path(__file__).parents[2] / "docs/conformance.md").read_text(encoding="utf-8")
-    assert set(re.findall(r"test_\d\w+", page)) == {name for name in globals() if re.match(r"test_\d", name)}
+    tested = {
+        found[1].replace("_", ".") for name in globals() if (found := re.match(r"test_([\d_]+)_", name))
+    }
+    assert set(re.findall(r"^\| ([\d.]+) \|", page, re.MULTILINE)) == tested

@@ -1,4 +1,9 @@
+from importlib import import_module
+
+import ml_dtypes
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -99,7 +104,7 @@ def test_int8_is_within_half_a_step(shape, scalars):
     quantised = fs.quantize(rows, "int8", scalars)
     assert (quantised.scalars, quantised.dtype) == (scalars, np.int8)
     assert (np.abs(quantised.restore() - rows) <= 0.5001 * quantised.scale[:, None]).all()
-    assert (quantised.scale == 1).all() or np.abs(quantised.values).max(axis=1).min() == 127
+    assert (quantised.scale == 1).all() or np.abs(quantised.values.astype(int)).max(axis=1).min() >= 127
 
 
 def test_quantize_keeps_shape_model_and_whole_numbers():
@@ -108,10 +113,45 @@ def test_quantize_keeps_shape_model_and_whole_numbers():
 
 
 def test_an_exact_conversion_refuses_to_round():
-    rows = np.array([[1, 2], [0.5, 0.1]])
+    rows = np.array([[1, 2], [0.5, 1 / 3]])
     assert convert(fs.Features(rows[:1]), np.dtype("int8"), exact=True).values.tolist() == [[1, 2]]
     with pytest.raises(fs.InputError, match="row 11 is float64 and would lose precision as float32"):
         convert(fs.Features(rows), np.dtype("float32"), exact=True, first=10)
+
+
+@pytest.mark.parametrize("spelling", ["%s", "%.6f", "%.8e"])
+def test_float32_that_was_saved_as_text_loses_nothing(spelling):
+    narrow = (ROWS * np.logspace(-20, -1, 6)[:, None]).astype(np.float32)
+    parsed = np.array([[float(spelling % value) for value in row] for row in narrow])
+    kept = convert(fs.Features(parsed), narrow.dtype, exact=True)
+    assert np.array_equal(kept.values, parsed.astype(np.float32))
+    with pytest.raises(fs.InputError, match="lose precision") as raised:
+        convert(fs.Features([0.123456789]), narrow.dtype, exact=True)
+    assert raised.value.at("a.csv").explain("shell") == (
+        "a.csv: row 0 is float64 and would lose precision as float32: --dtype float32 rounds it"
+    )
+
+
+FORMS = {
+    "a pandas column of arrays": lambda x: pd.Series(list(x), index=range(9, 3, -1)),
+    "a pandas column of lists": lambda x: pd.Series(x.tolist()),
+    "a table of one column": lambda x: pd.DataFrame({"face": list(x)}),
+    "an Arrow column": lambda x: pa.chunked_array([list(x[:2]), list(x[2:])]),
+    "a slice of Arrow's fixed lists": lambda x: pa.array([x[0], *x], pa.list_(pa.float32(), 40))[1:],
+    "batches of one": lambda x: x[:, None],
+    "a list of batches of one": lambda x: list(x[:, None]),
+    "bfloat16": lambda x: x.astype(ml_dtypes.bfloat16),
+    "a bfloat16 tensor": lambda x: import_module("torch").tensor(x).bfloat16(),
+    "tensors with gradients": lambda x: list(import_module("torch").tensor(x, requires_grad=True)[:, None]),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_features_as_models_and_tables_hand_them_over(form):
+    rows = ROWS.astype(ml_dtypes.bfloat16).astype(np.float32)
+    values = fs.Features(FORMS[form](rows)).values
+    assert np.array_equal(values, rows)
+    assert values.dtype == (np.float64 if form.endswith("column of lists") else np.float32)
 
 
 def test_a_list_of_features_keeps_each_ones_scalars():
@@ -146,6 +186,8 @@ def test_repr_holds_no_values():
         (lambda: fs.compare([1], [1], s=[1]), "s must be a positive"),
         (lambda: fs.compare([1], [1], c=np.nan), "c must be a number"),
         (lambda: fs.Features([[1, 2], [3]]), "all of one length"),
+        (lambda: fs.Features(pd.Series([[1, 2], np.nan])), "row 1 is missing"),
+        (lambda: fs.Features(pa.array([None, [1, 2]])), "row 0 is missing"),
         (lambda: fs.Features("photo.jpg"), "real numbers.*not str"),
         (lambda: fs.Features(ROWS)[[[0, 1]]], "flat list of rows"),
         (lambda: fs.compare([1], [1], s=10**400), "s must be a positive"),

@@ -35,7 +35,7 @@ from facesieve.gallery.tags import tag_rows, updated_tags
 from facesieve.gallery.thresholds import ThresholdWatch
 from facesieve.gallery.where import plain_where
 from facesieve.sieve import Engine, Hits
-from facesieve.standard import Features, Space
+from facesieve.standard import Features, Space, check_calibration
 
 Folder = str | os.PathLike[str]
 
@@ -465,6 +465,7 @@ def _first_state(
     dim: int, dtype: DTypeLike | None, metric: str, model: str | None, s: float, c: float
 ) -> State:
     space = Space(dim, "float64" if dtype is None else dtype, metric, s, c)  # type: ignore[arg-type]
+    check_calibration(metric, s)
     if model is not None and not isinstance(model, str):
         raise InputError(f"model must be a name, not {model!r}")
     named = None if dtype is None else space.dtype.name

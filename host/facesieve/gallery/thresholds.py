@@ -8,7 +8,8 @@ from contextlib import suppress
 import numpy as np
 
 from facesieve.errors import InputError
-from facesieve.standard import Features, Space, compare
+from facesieve.standard import Features, Space
+from facesieve.standard.comparison import compare_in
 
 _SAMPLE = 48  # rows, which make 1,128 pairs
 _FEWEST_PAIRS = 15
@@ -68,5 +69,5 @@ class ThresholdWatch:
         if unrelated.sum() >= _FEWEST_PAIRS:
             features = read(rows)
             pairs = features[first[unrelated]], features[second[unrelated]]
-            self._distances = np.sort(compare(*pairs, space.metric, space.s, space.c))
+            self._distances = np.sort(compare_in(space, *pairs))
             self._loose = float(self._distances[int(share * len(self._distances))])

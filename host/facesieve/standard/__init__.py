@@ -3,7 +3,7 @@
 from facesieve.standard.comparison import compare
 from facesieve.standard.conversion import convert, quantize
 from facesieve.standard.features import DTYPES, MAX_DIM, Features, as_features, padded_dim
-from facesieve.standard.space import METRICS, Space
+from facesieve.standard.space import METRICS, Space, check_calibration
 
 __all__ = [
     "DTYPES",
@@ -12,6 +12,7 @@ __all__ = [
     "Features",
     "Space",
     "as_features",
+    "check_calibration",
     "compare",
     "convert",
     "padded_dim",

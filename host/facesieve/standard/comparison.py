@@ -13,7 +13,7 @@ from facesieve.native.memory import Pointer, pointer, scratch
 from facesieve.native.threads import Crew, claim, cores, crew, disband, enlist, this_call
 from facesieve.standard.distance import Rule, correct, measure, restore, restore_row
 from facesieve.standard.features import DTYPES, KINDS, MAX_DIM, Features, Packed, as_features
-from facesieve.standard.space import Space, in_range
+from facesieve.standard.space import Space, check_calibration, in_range
 
 _PIECE = 128  # pairs that a thread claims
 
@@ -24,7 +24,8 @@ def compare(
     """The distance between two features, each of shape (d,), as a float.
 
     Two (n, d) arrays are compared row by row, and one feature with every row of the other side; both give
-    an (n,) array. `s` and `c` are a vendor's correction, as in formulas (7) to (9) of the standard.
+    an (n,) array. `s` and `c` calibrate the distance. A factor that undoes quantisation is not one of
+    them, but the `scale` of `Features`.
     """
     if type(a) is type(b) is np.ndarray and a.ndim == 1 and a.shape == b.shape:
         try:  # checking a pair would take longer than comparing it, so only a failure is looked into
@@ -42,9 +43,14 @@ def compare(
     if len(a) != len(b) and 1 not in (len(a), len(b)):
         raise InputError(f"rows are compared in pairs, but one side has {len(a)} and the other {len(b)}")
     try:
-        space = _space(a.dim, DTYPES[0], metric, s, c)
+        space = _space(a.dim, metric, s, c)
     except TypeError:  # unhashable, and so not valid either: let Space say why
-        space = Space(a.dim, DTYPES[0], metric, s, c)
+        space = _new_space(a.dim, metric, s, c)
+    return compare_in(space, a, b)
+
+
+def compare_in(space: Space, a: Features, b: Features) -> Any:
+    """`compare` under the settings of a gallery, for features of its dimension that pair up."""
     distances = np.empty(len(a) if len(b) == 1 else len(b))
     if not _compare_all(space.rule, a, b, distances):
         space.check(a, "in the first features, row")
@@ -52,12 +58,18 @@ def compare(
     return float(distances[0]) if a.values.ndim == b.values.ndim == 1 else distances
 
 
-_space = lru_cache(32)(Space)
+def _new_space(dim: int, metric: str, s: float, c: float) -> Space:
+    space = Space(dim, DTYPES[0], metric, s, c)
+    check_calibration(metric, s)
+    return space
+
+
+_space = lru_cache(32)(_new_space)
 
 
 @lru_cache(32)
 def _plain_rule(dim: int, metric: str, s: float, c: float) -> tuple[Any, ...]:
-    return tuple(_space(dim, DTYPES[0], metric, s, c).rule)  # Numba takes a named tuple more slowly
+    return tuple(_space(dim, metric, s, c).rule)  # Numba takes a named tuple more slowly
 
 
 def _compare_all(rule: Rule, a: Features, b: Features, out: np.ndarray) -> bool:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from facesieve.errors import InputError
 from facesieve.native.jit import frozen
+from facesieve.standard.arrays import real_array
 
 DTYPES = tuple(np.dtype(name) for name in ("float64", "float32", "float16", "int8"))
 FLOAT64, FLOAT32, FLOAT16, INT8 = range(4)  # how kernels name them
@@ -54,8 +55,11 @@ class Packed(NamedTuple):
 class Features:
     """One feature, shape (d,), or several, shape (n, d), restored as `values * scale + offset`.
 
-    `values` is kept without a copy if it is float64, float32, float16 or int8; other real numbers become
-    float64. `scale` and `offset` are each one number or one per row, and are held as float32, as the
+    `values` is kept without a copy if it is float64, float32, float16 or int8; bfloat16 becomes float32,
+    and other real numbers float64. It may also be a tensor, a pandas or Arrow column of vectors, a list of
+    vectors, or of shape (n, 1, d).
+
+    `scale` and `offset` are each one number or one per row, and are held as float32, as the
     standard has them. `model` names the network that made the features.
     """
 
@@ -149,11 +153,12 @@ class Features:
         return Packed(raw, KINDS[values.dtype], _packed(self.scale, len(raw)), _packed(self.offset, len(raw)))
 
     def to_bytes(self) -> bytes:
-        """A raw record for each row: the values padded with zeros, then the scalars, all little-endian."""
+        """A raw record for each row: the values, then padding that restores to zero, then the scalars."""
         records = np.zeros(len(self), record_dtype(self.dim, self.dtype, self.scalars))
         records["values"][:, : self.dim] = self.values
         for name, part in (("scale", self.scale), ("offset", self.offset))[: self.scalars]:
             records[name] = 1 if part is None else part
+        records["values"][:, self.dim :] = _padding(records)
         return records.tobytes()
 
     @classmethod
@@ -169,7 +174,8 @@ class Features:
                 f"{memoryview(data).nbytes} bytes are not whole records of {record.itemsize}: "
                 f"{padded_dim(dim)} {feature_dtype(dtype)} values and {scalars} float32 scalars"
             ) from None
-        filled = records["values"][:, dim:].any(axis=1)
+        padding = records["values"][:, dim:]
+        filled = padding.any(axis=1) & (padding != _padding(records)).any(axis=1)
         if filled.any():
             raise InputError(
                 f"row {filled.argmax()} has values in its padding, so its dimension is not {dim}"
@@ -212,21 +218,22 @@ def record_dtype(dim: int, dtype: DTypeLike, scalars: int) -> np.dtype:
     return np.dtype([values, ("scale", "<f4"), ("offset", "<f4")][: 1 + int(scalars)])
 
 
-def _numbers(given: ArrayLike, name: str) -> np.ndarray:
-    if type(given) is not np.ndarray and np.ma.is_masked(given):
-        raise InputError(f"{name} has masked entries")
-    try:
-        array = np.asarray(given)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"{name} cannot be read as rows of numbers, all of one length: {error}") from None
-    if array.dtype.kind not in "fiu" or array.dtype.itemsize > 8:
-        found = array.dtype if isinstance(given, np.ndarray) or array.ndim else type(given).__name__
-        raise InputError(f"{name} must be real numbers of at most 64 bits, not {found}")
-    return array
+def _padding(records: np.ndarray) -> np.ndarray:
+    """For each record, as a column, the value of its type that comes nearest to restoring to zero."""
+    dtype = records["values"].dtype
+    if "offset" not in (records.dtype.names or ()):
+        return np.zeros((len(records), 1), dtype)
+    with np.errstate(all="ignore"):
+        ideal = np.nan_to_num(0.0 - records["offset"] / records["scale"].astype(np.float64))
+    if dtype == np.int8:
+        return np.rint(ideal).clip(-128, 127).astype(dtype)[:, None]
+    return ideal.clip(np.finfo(dtype).min, np.finfo(dtype).max).astype(dtype)[:, None]
 
 
 def _values(given: ArrayLike) -> np.ndarray:
-    values = _numbers(given, "features")
+    values = real_array(given, "features")
+    if values.ndim == 3 and values.shape[1] == 1:  # each row from a batch of one
+        values = values[:, 0]
     if values.ndim not in (1, 2) or not 1 <= values.shape[-1] <= MAX_DIM:
         raise InputError(
             f"features must have shape (d,) or (n, d), d from 1 to {MAX_DIM}, not {values.shape}"
@@ -239,7 +246,7 @@ def _values(given: ArrayLike) -> np.ndarray:
 
 
 def _scalars(given: ArrayLike, name: str, shape: tuple[int, ...]) -> np.ndarray:
-    exact = _numbers(given, name)
+    exact = real_array(given, name)
     if exact.size == 1:
         exact = exact.reshape(())
     elif exact.shape in (shape, (*shape, 1)):

@@ -17,12 +17,13 @@ from facesieve.standard.features import MAX_DIM, Features, Packed, feature_dtype
 
 METRICS = ("cosine", "euclidean", "normalized_euclidean")
 LIMIT = 1e75  # of norms, S and C, so that the product of two squared norms stays within float64
+MOST_CALIBRATION = 10  # of s, under the normalised metrics. Quantisers multiply by 64 or more.
 _PIECE = 256  # rows that a thread claims
 
 
 @dataclass(frozen=True)
 class Space:
-    """A dimension, a stored type, a metric, and a vendor's correction S and C."""
+    """A dimension, a stored type, a metric, and the calibration `s` and `c` of the distance."""
 
     dim: int
     dtype: np.dtype
@@ -78,6 +79,22 @@ class Space:
         if peak == 0:
             return f"is a zero vector, which has no direction for the {self.metric} metric"
         return f"has a norm above {LIMIT:g}" if peak > 1 else f"has a norm below {1 / LIMIT:g}"
+
+
+def check_calibration(metric: str, s: float) -> None:
+    """Refuse an `s` that can only be the standard's S, which undoes quantisation, in the wrong place.
+
+    Normalising has undone that already, so it would shrink every distance until strangers matched. Plain
+    Euclidean distances have no natural size, and any `s` may be meant.
+    """
+    if metric != "euclidean" and not 1 / MOST_CALIBRATION <= s <= MOST_CALIBRATION:
+        raise InputError(
+            f"s = {s:g} would distort every {metric} distance, and it must be from 1/{MOST_CALIBRATION} to "
+            f"{MOST_CALIBRATION}. The standard's S, which undoes quantisation, belongs to the features",
+            python="give it as Features(values, scale)",
+            shell="leave out --s, and give it in the file as the scale",
+            http="leave out s, and send it as the features' scale",
+        )
 
 
 def _plain(number: Any) -> Any:
