@@ -4,7 +4,7 @@ from sklearn.metrics import pairwise_distances, roc_curve
 
 import facesieve as fs
 from facesieve.cli.demo import DATA
-from facesieve.evaluate import Evaluation, pairs
+from facesieve.evaluate import Estimate, Evaluation, pairs
 from facesieve.evaluate.accuracy import subjects_needed
 
 
@@ -59,7 +59,38 @@ def test_the_threshold_for_a_gallery_holds_for_new_people(monkeypatch, most_pair
 
     assert 0.014 < fpir(result.for_gallery(0.02, 200).max_distance) < 0.026
     assert fpir(result.tar(0.02).max_distance) > 0.9  # the threshold set on pairs
-    assert result.for_gallery(0.02, 2000) is None
+    assert not isinstance(result.for_gallery(0.02, 200), Estimate)
+    assert isinstance(result.for_gallery(0.02, 2000), Estimate)
+
+
+def test_an_estimate_from_few_people_errs_on_the_tight_side():
+    gallery = fs.Gallery(16)
+    gallery.add(people(1000, 1, seed=1)[0])
+    nearest = gallery.search(people(5000, 1, seed=2)[0], 1).distances
+    estimate = Evaluation(*people(200, 2)).for_gallery(0.2, 1000)
+    assert isinstance(estimate, Estimate)
+    assert 0.02 < (nearest <= estimate.max_distance).mean() < 0.2
+    assert Evaluation(*people(29, 9)).for_gallery(0.2, 1000) is None
+
+
+@pytest.mark.parametrize("name", ["lfw4800_mbf512", "lfw4000_espmbf512", "lfw4000_facenet512"])
+def test_an_estimate_from_200_people_holds_for_the_rest_of_lfw(shared_data, name):
+    features, _, subjects, _ = fs.read_features(shared_data / "embeddings" / f"{name}.npy")
+    _, firsts, person = np.unique(subjects, return_index=True, return_inverse=True)
+    for seed in range(3):
+        known, enrolled, strangers = np.split(
+            np.random.default_rng(seed).permutation(len(firsts)), [200, 1200]
+        )
+        rows = np.flatnonzero(np.isin(person, known))
+        threshold = Evaluation(features[rows], person[rows]).for_gallery(0.01, 1000).max_distance
+        gallery = fs.Gallery(features.dim)
+        gallery.add(features[firsts[enrolled]])
+        matches = gallery.search(features[np.isin(person, strangers)], 1, max_distance=threshold)
+        assert 0.001 <= matches.counts.mean() <= 0.02
+
+
+def test_a_name_typed_two_ways_is_not_an_impostor():
+    assert Evaluation(np.eye(3), ["Zoe\u0308", "Zoë ", "Bo"]).subjects == 2
 
 
 def test_subjects_needed_gives_ten_false_matches_among_pairs_of_people():

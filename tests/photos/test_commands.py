@@ -52,8 +52,8 @@ def test_embed_writes_what_add_would_store(command, staff):
 def test_photos_are_evaluated_and_deduplicated_with_no_gallery(command, staff, lfw):
     shutil.copy(lfw[0] / "2.jpg", staff / "Ana")
     status, rows, err = command("evaluate", staff, "--format", "jsonl")
-    assert (status, [row["as_given"] for row in rows]) == (0, [1])
-    assert "too small to tell a threshold" in err
+    assert (status, [row["as_given"] for row in rows]) == (0, [1, None, None])
+    assert "There is no threshold for 4 faces" in err
     _, rows, _ = command("dedupe", staff, "--max-distance", 0.6, "--format", "jsonl")
     assert [(row["a"], row["b"]) for row in rows] == [("Ana/1.jpg", "Ana/2.jpg")]
 

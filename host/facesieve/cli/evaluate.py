@@ -14,6 +14,7 @@ from facesieve.errors import InputError
 
 _NARROWER = ("float16", "int8")
 _RANKS = (1, 5, 10, 20)
+_RATES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
 
 
 @reads_photos("face")
@@ -27,7 +28,9 @@ def evaluate(
             parser=remote.path,
         ),
     ],
-    gallery_size: Annotated[int | None, Option(min=1, help="Find the threshold for this many faces.")] = None,
+    gallery_size: Annotated[
+        int | None, Option(min=1, help="Find the threshold for this many faces, not for those given.")
+    ] = None,
     fpir: Annotated[float, Option(help="How often a stranger may match any of them.")] = 0.001,
     plot: Annotated[Path | None, Option(help="Draw CMC, DET and distances in a .png, .svg or .pdf.")] = None,
     force: options.Force = False,
@@ -47,11 +50,11 @@ def evaluate(
     """
     from facesieve.cli import inputs
     from facesieve.evaluate import plots
-    from facesieve.evaluate.accuracy import MIN_ERRORS, subjects_needed
+    from facesieve.evaluate.accuracy import Estimate, subjects_needed
     from facesieve.formats.chunks import joined
     from facesieve.formats.files import new_files
 
-    needed = subjects_needed(fpir, gallery_size or 1)
+    subjects_needed(fpir, 1)  # refuses a bad rate before anything is read
     with ExitStack() as stack:
         if plot:
             figure = plots.new_figure(kind := plot.suffix[1:].lower())
@@ -72,24 +75,18 @@ def evaluate(
             f"{first.probes:,} probes, {len(first.genuine):,} genuine pairs "
             f"and {len(first.impostor):,} impostor pairs."
         )
-        columns = [first, *map(results.get, _NARROWER)]
-        emit(
-            ("measure", "at", "max_distance", "as_given", *_NARROWER),
-            _rows(columns, fpir, gallery_size),
-            form,
-        )
-        if not gallery_size and first.tar(0.001) is None:
-            note(
-                f"This data is too small to tell a threshold at FAR 0.001: that takes {1000 * MIN_ERRORS:,} "
-                "impostor pairs. Add more people's photos or features."
-            )
-        if gallery_size and first.subjects < needed:
-            note(
-                f"This data is too small to tell the threshold for {gallery_size:,} faces at FPIR {fpir:g}: "
-                f"that takes {needed:,} subjects, and it has {first.subjects:,}."
-            )
+        columns, size = [first, *map(results.get, _NARROWER)], gallery_size or len(given)
+        chosen = [each and each.for_gallery(fpir, size) for each in columns]
+        faces = f"{size} faces, estimate" if isinstance(chosen[0], Estimate) else f"{size} faces"
+        rows = [*_rows(columns, fpir), _row(f"FNIR at FPIR, {faces}", fpir, chosen)]
+        emit(("measure", "at", "max_distance", "as_given", *_NARROWER), rows, form)
+        note(_advice(chosen[0], fpir, size, first.subjects))
         if plot:
-            plots.draw(figure, results, file, kind)
+            point = chosen[0]
+            mark = point and plots.Mark(
+                point.max_distance, fpir / size, f"{point.max_distance:.3g} for {faces}"
+            )
+            plots.draw(figure, results, mark, file, kind)
 
 
 def _evaluations(gallery: Any, given: Any, subjects: list[Any]) -> Iterator[tuple[str, Any]]:
@@ -111,16 +108,34 @@ def _evaluations(gallery: Any, given: Any, subjects: list[Any]) -> Iterator[tupl
                 note(f"These features cannot be held as {name}: {error}")
 
 
-def _rows(columns: list[Any], fpir: float, size: int | None) -> Iterator[tuple[Any, ...]]:
+def _rows(columns: list[Any], fpir: float) -> Iterator[tuple[Any, ...]]:
+    """The usual rates that the data can measure, and the one that was asked for whether it can or not."""
     for rank in (rank for rank in _RANKS if rank <= len(columns[0].cmc)):
         yield "rank", rank, None, *(each and float(each.cmc[rank - 1]) for each in columns)
+    for rate in _RATES:
+        if columns[0].tar(rate):
+            yield _row("TAR at FAR", rate, [each and each.tar(rate) for each in columns])
+    for rate in sorted({*_RATES, fpir}, reverse=True):
+        if rate == fpir or columns[0].fnir(rate):
+            yield _row("FNIR at FPIR", rate, [each and each.fnir(rate) for each in columns])
 
-    def row(name: str, at: float, method: str, *more: int) -> tuple[Any, ...]:
-        points = [each and getattr(each, method)(at, *more) for each in columns]
-        return name, at, points[0] and points[0].max_distance, *(point and point.rate for point in points)
 
-    for name, method in (("TAR at FAR", "tar"), ("FNIR at FPIR", "fnir")):
-        rows = (row(name, float(f"1e-{n}"), method) for n in range(1, 8))
-        yield from (each for each in rows if each[2] is not None)
-    if size:
-        yield row(f"FNIR at FPIR, {size} faces", fpir, "for_gallery", size)
+def _row(measure: str, at: float, points: list[Any]) -> tuple[Any, ...]:
+    """`points` has a `Point` or None for each type, and first for the features as given."""
+    return measure, at, points[0] and points[0].max_distance, *(point and point.rate for point in points)
+
+
+def _advice(point: Any, fpir: float, size: int, subjects: int) -> str:
+    from facesieve.evaluate.accuracy import Estimate, subjects_needed
+    from facesieve.evaluate.tail import MIN_SUBJECTS
+
+    goal = f"{size:,} faces at FPIR {fpir:g}"
+    shortfall = f"measuring it takes {subjects_needed(fpir, size):,} subjects, and this data has {subjects:,}"
+    if point is None:
+        return f"There is no threshold for {goal}: {shortfall}. An estimate takes {MIN_SUBJECTS} who differ."
+    advice = f"For {goal}, use --max-distance {point.max_distance:.6g}."
+    return (
+        f"{advice} That is an estimate, on the tight side: {shortfall}."
+        if isinstance(point, Estimate)
+        else advice
+    )

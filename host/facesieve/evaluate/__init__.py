@@ -1,5 +1,5 @@
 """How well labelled features tell people apart, and the threshold to search them with."""
 
-from facesieve.evaluate.accuracy import Evaluation, Point
+from facesieve.evaluate.accuracy import Estimate, Evaluation, Point
 
-__all__ = ["Evaluation", "Point"]
+__all__ = ["Estimate", "Evaluation", "Point"]

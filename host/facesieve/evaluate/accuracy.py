@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike
 
 from facesieve.errors import InputError
 from facesieve.evaluate.pairs import pair_distances
+from facesieve.evaluate.tail import extrapolated_threshold
 from facesieve.gallery import Gallery
+from facesieve.gallery.labels import clean_name, is_missing, listed
 from facesieve.standard import Features, Space, as_features
 
 MAX_RANK = 20
@@ -22,6 +24,12 @@ class Point(NamedTuple):
 
     rate: float
     max_distance: float
+
+
+class Estimate(Point):
+    """A `Point` whose threshold is extrapolated, since the data is too small to measure it."""
+
+    __slots__ = ()
 
 
 class Evaluation:
@@ -84,10 +92,11 @@ class Evaluation:
         """FNIR and the threshold at which a stranger matches any of `size` faces at most `fpir` of the time.
 
         A stranger's chance of any match is at most the sum over the faces, so this sets FAR to fpir / size.
-        It is None with fewer than `subjects_needed` subjects.
+        With fewer than `subjects_needed` subjects it is an `Estimate`, and with fewer than 30 it is None.
         """
         if self.subjects < subjects_needed(fpir, size):
-            return None
+            guess = extrapolated_threshold(self.impostor, self.subjects, fpir / size)
+            return None if guess is None else Estimate(float(self.open_set(guess)[1]), guess)
         far, tail, pairs = fpir / size, self.impostor, len(self.impostor)
         # A rate too rare for the sample needs a search of all pairs.
         if pairs < self._stranger_pairs and far * pairs < _TAIL:
@@ -100,7 +109,7 @@ class Evaluation:
 
 
 def subjects_needed(fpir: float, size: int) -> int:
-    """The fewest subjects that can set a threshold for `size` faces.
+    """The fewest subjects that can measure a threshold for `size` faces.
 
     It counts pairs of people, since more photos of the same two say little about a third.
     """
@@ -132,7 +141,10 @@ def _numbered(subjects: Sequence[Any], count: int) -> np.ndarray:
     if len(subjects) != count:
         raise InputError(f"there are {len(subjects)} subjects for {count} features")
     numbers: dict[Any, int] = {}
-    people = np.array([numbers.setdefault(subject, len(numbers)) for subject in subjects], np.int64)
-    if None in numbers:
-        raise InputError(f"row {(people == numbers[None]).argmax()} has no subject")
+    people = np.empty(count, np.int64)
+    for row, subject in enumerate(listed(subjects, "subjects")):
+        if is_missing(subject):
+            raise InputError(f"row {row} has no subject")
+        name = clean_name(subject) if isinstance(subject, str) else subject
+        people[row] = numbers.setdefault(name, len(numbers))
     return people
