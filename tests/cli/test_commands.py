@@ -4,7 +4,6 @@ import csv
 import inspect
 import io
 import json
-import shlex
 from datetime import date
 from pathlib import Path
 
@@ -19,23 +18,6 @@ from facesieve.cli.demo import DATA
 from facesieve.formats import columns
 
 ORL = np.load(DATA)
-
-
-@pytest.fixture
-def call(tmp_path, monkeypatch, capsys):
-    """Runs a command line in a folder that holds orl.npy, its labels, and its rows 1 and 25 in q.npy."""
-    monkeypatch.chdir(tmp_path)
-    Path("orl.npy").symlink_to(DATA)
-    Path("orl.csv").symlink_to(DATA.with_suffix(".csv"))
-    np.save("q.npy", ORL[[1, 25]])
-
-    def call(line, status=0):
-        found = cli.run(shlex.split(line))
-        call.out, call.err = capsys.readouterr()
-        assert found == status, call.err
-        return json.loads(call.out) if line.endswith("--format json") else call.out
-
-    return call
 
 
 def column(rows, name):
@@ -137,7 +119,7 @@ def test_a_gallery_from_add_to_remove(call):
 def test_typed_text_meets_a_gallery_of_integers(call):
     with fs.Gallery.create("staff", 2) as gallery:
         gallery.add(np.float32([1, 0]), 5, 6, {"site": 7})
-    Path("new.csv").write_text("id,subject,f0,f1\n5,8,0.1,1\n9,6,0.3,1\n")
+    Path("new.csv").write_text("id,subject,f0,f1\n5,8,0.123456789012,1\n9,6,0.3,1\n")
     assert column(call("search staff new.csv --where site=7 --format json"), "id") == [5, 5]
     call("add staff new.csv --replace", 2)
     assert "--dtype float32 rounds it" in call.err
@@ -166,9 +148,9 @@ def test_check_names_damage(call):
 
 
 def test_users_text_stays_text(call):
-    records = [{"id": "=1+1", "subject": "[bold]\x1b]0;x\x07\n\u202e", "vector": [1, 2]}]
+    records = [{"id": "=1+1", "subject": "[bold]\x1b]0;x\x07\x9b", "vector": [1, 2]}]
     Path("a.json").write_text(json.dumps(records))
-    assert r"[bold]\x1b]0;x\x07\n\u202e" in call("search a.json a.json")
+    assert r"[bold]\x1b]0;x\x07\x9b" in call("search a.json a.json")
     assert call("search a.json a.json --format csv").splitlines()[1].startswith("'=1+1,1,'=1+1,")
     call("info '\x1b[2J\n'", 2)
     assert call.err.removesuffix("\n").isprintable()
@@ -182,7 +164,7 @@ def test_users_text_stays_text(call):
         ("search staff short.npy", "dimension 3, but 512"),
         ("search staff q.npy -k 0", "-k"),
         ("search staff q.npy --metric euclidean", "--metric cosine"),
-        ("search staff q.npy --where site", "KEY=VALUE"),
+        ("search staff q.npy --where site", "a condition is"),
         ("search staff q.npy --max-distance nan", "max_distance"),
         ("search staff q.npy --raw 512", "DIM,TYPE,SCALARS"),
         ("search staff q.npy --id-column who", "no column is named 'who'"),
@@ -254,9 +236,10 @@ def test_evaluate_reports_and_draws(call):
         "float16": 1,
         "int8": 1,
     }
-    assert rows[-1]["max_distance"] is None
-    assert "too small to tell" in call.err
-    assert all(title in Path("a.svg").read_text() for title in ("CMC", "DET", "Distances"))
+    assert (rows[-2]["at"], rows[-2]["max_distance"]) == (0.001, None)  # asked for, and too rare to measure
+    assert rows[-1]["measure"] == "FNIR at FPIR, 1000 faces, estimate"
+    assert f"use --max-distance {rows[-1]['max_distance']:.6g}. That is an estimate" in call.err
+    assert all(title in Path("a.svg").read_text() for title in ("CMC", "DET", "Distances", "for 1000 faces"))
     call("evaluate orl.npy --plot a.svg", 2)
     assert 0.4 < call("evaluate orl.npy --gallery-size 2 --fpir 0.1 --format json")[-1]["max_distance"] < 0.9
 

@@ -13,6 +13,7 @@ from typer import Option
 from facesieve.cli import options
 from facesieve.cli.output import note, progress, stream
 from facesieve.cli.photos import reads_photos
+from facesieve.cli.queries import limits_of
 from facesieve.errors import InputError
 
 _SIGNATURE = b"facesieve dedupe 1\n"
@@ -27,6 +28,7 @@ def dedupe(
     across_subjects: Annotated[
         bool, Option("--across-subjects", help="Leave out pairs of one subject.")
     ] = False,
+    where: options.Where = None,
     checkpoint: Annotated[Path | None, Option(help="A file to save progress in, and to resume from.")] = None,
     metric: options.Metric = None,
     form: options.Format = "table",
@@ -43,16 +45,16 @@ def dedupe(
     from facesieve.cli import inputs
 
     options.need_threshold(max_distance, min_similarity)
-    job = {"max_distance": max_distance, "min_similarity": min_similarity, "across_subjects": across_subjects}
 
     def steps(cursor: str | None) -> Iterator[tuple[str, list[Any]]]:
         with progress("Comparing", beside_results=True) as show:
-            for batch in found.duplicate_batches(**job, resume=cursor):  # type: ignore[arg-type]
+            for batch in found.duplicate_batches(**job, resume=cursor):
                 yield batch.cursor, batch.pairs
                 show(batch.done / max(batch.total, 1))
 
     with inputs.searchable(gallery, hints, engine, xclbin, photos, metric=metric) as found:
-        found.duplicate_batches(**job)  # type: ignore[arg-type]  # refuses a bad job before it is saved
+        job = limits_of(found, max_distance, min_similarity, where) | {"across_subjects": across_subjects}
+        found.duplicate_batches(**job)  # refuses a bad job before it is saved
         found_pairs = _saved(checkpoint, found, job, steps) if checkpoint else steps(None)
         stream(("a", "b", "distance"), (list(zip(*pairs, strict=True)) for _, pairs in found_pairs), form)
     if checkpoint:
@@ -108,11 +110,10 @@ def _lines(file: Any) -> Iterator[Any]:
 def _fingerprint(gallery: Any, rows: int) -> list[Any]:
     """Of the first `rows` rows, so that adding more keeps a checkpoint good, and nothing else does."""
     values = labels = 0
-    for features, ids, subjects, _ in gallery.chunks():
+    for features, ids, subjects, tags in gallery.chunks():
         values = zlib.crc32(features[:rows].to_bytes(), values)
-        labels = zlib.crc32(
-            "".join(map(ascii, zip(ids[:rows].tolist(), subjects, strict=False))).encode(), labels
-        )
+        text = "".join(map(ascii, zip(ids[:rows].tolist(), subjects, tags, strict=False)))
+        labels = zlib.crc32(text.encode(), labels)
         if (rows := rows - len(ids)) <= 0:
             break
     return [values, labels, gallery.metric, gallery.s, gallery.c]

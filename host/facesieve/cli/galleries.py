@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from facesieve.cli import options
-from facesieve.cli.output import emit, note, printable, progress
+from facesieve.cli.output import counted, emit, note, printable, progress
 from facesieve.cli.photos import are_photos, reads_photos
 from facesieve.errors import InputError
 
@@ -69,7 +69,7 @@ def add(
             features = convert(features, narrow, exact=False, first=row)
         row += len(features)
         if tags:
-            own = [(each or {}) | tags for each in own] if own else tags
+            own = [(each or {}) | tags for each in own] if own else [tags] * len(features)
         return Chunk(features, ids, subjects if subject is None else [subject] * len(features), own)
 
     if Gallery.exists(gallery):
@@ -82,35 +82,34 @@ def add(
         place = nullcontext(gallery) if of_photos else new_folder(gallery)
         with place as folder, Gallery.create(folder, **settings, engine="cpu") as found:
             count, total = inputs.fill(found, sources, replace, amend, of_photos), len(found)
-    note(f"Added {_rows(count)}. {gallery} holds {total:,}.")
+    note(f"Added {counted(count, 'row')}. {gallery} holds {total:,}.")
 
 
 def remove(
     gallery: options.Folder,
     ids: Annotated[list[str] | None, Option("--id", help="A row to erase. Repeatable.")] = None,
     subjects: Annotated[list[str] | None, Option("--subject", help="A subject to erase. Repeatable.")] = None,
+    where: options.Where = None,
 ) -> None:
-    """Erase rows by id or by subject.
+    """Erase rows by id, by subject or by tag.
 
     If any id or subject is not in the gallery, nothing is erased.
     """
-    import numpy as np
-
     from facesieve.cli import inputs
     from facesieve.formats.chunks import retyped
 
-    if not ids and not subjects:
-        raise InputError("name what to erase with --id or --subject")
+    if not (ids or subjects or where):
+        raise InputError("name what to erase with --id, --subject or --where")
     with inputs.open_folder(gallery, readonly=False) as found:
         about = found.info()
         ids, subjects = retyped(ids or None, about.id_type), retyped(subjects or None, about.subject_type)
-        # A mistyped name must not pass for an erasure, and these two raise for an unknown one.
-        try:
-            found.lookup(ids or [])
-            found.search(np.empty((0, found.dim)), subjects=subjects)
-        except InputError as error:
-            raise InputError(f"{error}, so nothing was erased") from None
-        note(f"Erased {_rows(found.remove(ids, subjects))}. {gallery} holds {len(found):,}.")
+        # A mistyped name must not pass for an erasure. These read no features, which may be damaged.
+        unknown = [f"id {id!r}" for id in ids or () if id not in found]
+        unknown += [f"subject {name!r}" for name in subjects or () if not len(found.find([name], limit=1))]
+        if unknown:
+            raise InputError(f"the gallery has no {unknown[0]}, so nothing was erased")
+        count = found.remove(ids, subjects, options.where_in(found, where))
+        note(f"Erased {counted(count, 'row')}. {gallery} holds {len(found):,}.")
 
 
 def export(
@@ -128,7 +127,7 @@ def export(
     with inputs.open_folder(gallery) as found, progress(f"Writing {file.name}") as show:
         count = formats.export(found, file, force, show)
     side = "" if kind_of(file).holds == "labels" else f", and their labels to {side_file(file)}"
-    note(f"Wrote {_rows(count)} to {file}{side}.")
+    note(f"Wrote {counted(count, 'row')} to {file}{side}.")
 
 
 def info(gallery: options.Folder, form: options.Format = "table") -> None:
@@ -156,8 +155,4 @@ def check(gallery: options.Folder) -> None:
         print(printable(fault))
     if faults:
         raise Exit(1)
-    note(f"{gallery} is sound: {_rows(count)}.")
-
-
-def _rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"
+    note(f"{gallery} is sound: {counted(count, 'row')}.")

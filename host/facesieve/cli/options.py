@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, BadParameter, Option
 
 from facesieve.cli import remote
+from facesieve.errors import InputError
 
 Format = Annotated[Literal["table", "csv", "json", "jsonl"], Option("--format", help="How results print.")]
 Engine = Annotated[Literal["auto", "cpu", "card"], Option(help="What scans the gallery.")]
@@ -27,11 +28,16 @@ Metric = Annotated[
     Literal["cosine", "euclidean", "normalized_euclidean"] | None,
     Option(help="By default the gallery's, or else cosine."),
 ]
-S = Annotated[float | None, Option("--s", help="A vendor's factor S on the distance.")]
-C = Annotated[float | None, Option("--c", help="A vendor's offset C on the distance.")]
+S = Annotated[float | None, Option("--s", help="A factor that calibrates the distance.")]
+C = Annotated[float | None, Option("--c", help="An offset that calibrates the distance.")]
 MaxDistance = Annotated[float | None, Option(help="The threshold; `facesieve evaluate` finds one.")]
 MinSimilarity = Annotated[float | None, Option(help="The threshold as 1 − distance, for cosine.")]
-Where = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Only rows with this tag. Repeatable.")]
+Where = Annotated[
+    list[str] | None,
+    Option(
+        metavar="CONDITION", help="Only rows whose tags pass, such as site=east or 'age>=18'. Repeatable."
+    ),
+]
 
 _HINTS = {
     "labels": Annotated[Path | None, Option(help="A side file with each feature's id and subject.")],
@@ -79,6 +85,19 @@ def with_options(gathering: Callable[..., None], gathered: str, kinds: dict[str,
 def need_threshold(max_distance: float | None, min_similarity: float | None) -> None:
     if (max_distance is None) == (min_similarity is None):
         raise BadParameter("give one of --max-distance and --min-similarity; `facesieve evaluate` finds it")
+
+
+def where_in(gallery: Any, texts: list[str] | None) -> dict[str, Any] | None:
+    """The filter that `--where` options make. A key that no row has is more likely a slip than a question."""
+    from facesieve.gallery import Gallery
+    from facesieve.gallery.where import parse_where
+
+    where = parse_where(texts or ())
+    if isinstance(gallery, Gallery) and len(gallery):  # a served one may not let this token list its rows
+        for key in where:
+            if not len(gallery.find(where={key: {"!=": []}}, limit=1)):
+                raise InputError(f"no row has the tag {key!r}")
+    return where or None
 
 
 def pairs(texts: list[str] | None) -> dict[str, list[str]]:

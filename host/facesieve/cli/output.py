@@ -27,6 +27,10 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def emit(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: str) -> None:
     """Print `rows` of text, Python numbers and None as a table, csv, json or jsonl."""
     stream(columns, [list(zip(*rows, strict=True))], form)

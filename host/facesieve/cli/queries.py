@@ -88,10 +88,11 @@ def search(
     """
     from facesieve.cli import inputs
 
-    source, limits = inputs.read(queries, hints, photos), limits_of(max_distance, min_similarity, where)
+    source = inputs.read(queries, hints, photos)
     with inputs.searchable(
         gallery, _shared(hints, gallery_labels), engine, xclbin, photos, metric=metric
     ) as found:
+        limits = limits_of(found, max_distance, min_similarity, where)
         answers = _answers(found, source, None if every else k, per_subject=per_subject, **limits)
         photos.emit(HIT_COLUMNS, starmap(hits, answers), form, found)
 
@@ -121,7 +122,7 @@ def identify(
     from facesieve.cli import inputs
 
     options.need_threshold(max_distance, min_similarity)
-    source, limits = inputs.read(queries, hints, photos), limits_of(max_distance, min_similarity, where)
+    source = inputs.read(queries, hints, photos)
 
     def blocks() -> Iterator[Block]:
         for names, features in _batches(found, source, _MOST_HITS):
@@ -131,6 +132,7 @@ def identify(
     with inputs.searchable(
         gallery, _shared(hints, gallery_labels), engine, xclbin, photos, metric=metric
     ) as found:
+        limits = limits_of(found, max_distance, min_similarity, where)
         photos.emit(("query", "subject", "id", "distance"), blocks(), form, found)
 
 
@@ -176,13 +178,11 @@ def _batches(gallery: Gallery, source: Source, size: int) -> Iterator[tuple[Any,
 
 
 def limits_of(
-    max_distance: float | None, min_similarity: float | None, where: list[str] | None
+    gallery: Gallery, max_distance: float | None, min_similarity: float | None, where: list[str] | None
 ) -> dict[str, Any]:
-    from facesieve.formats.chunks import retyped
-
-    # Typed text cannot say whether a tag is the number 7 or the string, so it matches both.
-    tags = {key: values + retyped(values, "int") for key, values in options.pairs(where).items()}
-    return {"max_distance": max_distance, "min_similarity": min_similarity, "where": tags or None}
+    """The arguments of a search that these options stand for."""
+    wanted = options.where_in(gallery, where)
+    return {"max_distance": max_distance, "min_similarity": min_similarity, "where": wanted}
 
 
 def _shared(hints: Any, labels: Path | None) -> Any:

@@ -53,7 +53,7 @@ def track(
     with ExitStack() as stack:
         found = stack.enter_context(inputs.searchable(gallery, Hints(), engine, xclbin, photos=photos))
         photos.model_of(found)
-        watch = Watch(found, video, photos.pipeline, **limits_of(max_distance, min_similarity, where))
+        watch = Watch(found, video, photos.pipeline, **limits_of(found, max_distance, min_similarity, where))
         if annotate:
             (file,) = stack.enter_context(new_files([annotate], force))
             record = stack.enter_context(recording(file, watch.video.rate))

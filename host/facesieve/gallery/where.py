@@ -16,6 +16,7 @@ Where = dict[str, dict[str, Any]]  # key -> operator -> a list of values, or one
 _CONDITION = re.compile(
     r"(?P<key>[^<>=!]+(?:!(?!=)[^<>=!]*)*)(?P<operator>!=|[<>=]+)(?P<value>.*)", re.DOTALL
 )
+_COMPARISON = re.compile(r"\s*([<>]=?\s*[-+.\d]|!=)")
 
 
 def plain_where(given: Any) -> Where:
@@ -32,6 +33,11 @@ def plain_where(given: Any) -> Where:
         if key.rstrip().endswith(("<", ">", "=")):
             raise InputError(
                 f"in where, the key {key!r} ends in an operator", python="write where={'age': {'>=': 18}}"
+            )
+        if isinstance(wanted, str) and _COMPARISON.match(wanted):
+            raise InputError(
+                f"in where, {wanted!r} looks like a comparison: write it as in {{'>=': 18}}, "
+                f"or the text itself as {{'=': {wanted!r}}}"
             )
         tests = wanted if isinstance(wanted, Mapping) else {"=": wanted}
         if not tests:

@@ -1,0 +1,161 @@
+"""The commands that manage people: subjects, rename and cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from facesieve.cli import options
+from facesieve.cli.output import counted, emit, note, progress, stream
+from facesieve.cli.photos import reads_photos
+from facesieve.errors import InputError, needs_extra
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from facesieve.gallery import Gallery
+    from facesieve.gallery.labels import Name
+
+_PAGE = 10_000  # subjects
+_SHEET_CLUSTERS = 50
+_SHEET_FACES = 10
+_SHEET_KINDS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+
+
+@reads_photos("face")
+@options.reads_files
+def subjects(gallery: options.Searched, form: options.Format = "table", *, hints: Any, photos: Any) -> None:
+    """List a gallery's subjects, and how many rows each has."""
+    from facesieve.cli import inputs
+
+    listed: list[tuple[Name, int]] = []
+    with inputs.searchable(gallery, hints, "cpu", None, photos) as found:
+        while page := found.subjects(after=listed[-1][0] if listed else None, limit=_PAGE):
+            listed += page
+    emit(("subject", "rows"), sorted(listed), form)
+
+
+def rename(
+    gallery: options.Folder,
+    names: Annotated[list[str], Argument(metavar="SUBJECTS...", help="One or more subjects.")],
+    to: Annotated[str, Option(help="Their new name. If it is in use, they are merged into it.")],
+) -> None:
+    """Rename a subject, or merge several into one."""
+    from facesieve.cli import inputs
+    from facesieve.formats.chunks import retyped
+
+    with inputs.open_folder(gallery, readonly=False) as found:
+        *old, new = retyped([*names, to], found.info().subject_type)
+        note(f"Gave {counted(found.rename(old, new), 'row')} to {to}.")
+
+
+@reads_photos("face")
+@options.reads_files
+def cluster(
+    gallery: options.Local,
+    max_distance: options.MaxDistance = None,
+    min_similarity: options.MinSimilarity = None,
+    where: options.Where = None,
+    apply: Annotated[
+        bool, Option("--apply", help="Give each row that has no subject a new one for its cluster.")
+    ] = False,
+    sheet: Annotated[Path | None, Option(help="Draw the 50 largest clusters in a .png or .jpg.")] = None,
+    force: options.Force = False,
+    metric: options.Metric = None,
+    form: options.Format = "table",
+    engine: options.Engine = "auto",
+    xclbin: options.Xclbin = None,
+    *,
+    hints: Any,
+    photos: Any,
+) -> None:
+    """Group rows into people.
+
+    It prints each row's cluster, and cluster 0 is the largest. Every face of a photo counts.
+    """
+    import numpy as np
+
+    from facesieve.cli import inputs
+    from facesieve.formats.files import new_files
+
+    options.need_threshold(max_distance, min_similarity)
+    photos.face = photos.face or "all"
+    with ExitStack() as stack:
+        if sheet:
+            kind = _sheet_kind(sheet)
+            (file,) = stack.enter_context(new_files([sheet], force))
+        if apply:
+            writable = stack.enter_context(inputs.open_folder(gallery, readonly=False))
+        found = stack.enter_context(inputs.searchable(gallery, hints, engine, xclbin, photos, metric=metric))
+        wanted = options.where_in(found, where)
+        ids = found.find(where=wanted)
+        with progress("Comparing") as show:
+            numbers = found.cluster(
+                max_distance,
+                min_similarity=min_similarity,
+                where=wanted,
+                progress=lambda done, total: show(done / max(total, 1)),
+            )
+        if not np.array_equal(ids, found.find(where=wanted)):
+            raise InputError(f"{gallery} was changed while it was being clustered: try again")
+
+        sizes = np.bincount(numbers)
+        note(f"Found {counted(len(sizes), 'cluster')}, {(sizes == 1).sum():,} of them with only one row.")
+        if sheet:
+            _draw(found, ids, numbers, file, kind)
+        columns = {"id": ids.tolist(), "cluster": numbers.tolist()}
+        if apply:
+            columns["subject"] = _apply(writable, columns["id"], columns["cluster"])
+    stream(list(columns), [list(columns.values())], form)
+
+
+def _apply(gallery: Gallery, ids: list[Name], numbers: list[int]) -> list[Name]:
+    """Name the rows that have no subject after their clusters, and return every row's subject."""
+    pages = (ids[start : start + _PAGE] for start in range(0, len(ids), _PAGE))
+    held = [subject for page in pages for subject in gallery.lookup(page).subjects]
+    unnamed = [row for row, subject in enumerate(held) if subject is None]
+    clusters = sorted({numbers[row] for row in unnamed})
+    names = dict(zip(clusters, _unused_subjects(gallery), strict=False))
+    for row in unnamed:
+        held[row] = names[numbers[row]]
+    gallery.update([ids[row] for row in unnamed], [held[row] for row in unnamed])
+    note(f"Gave {counted(len(unnamed), 'row')} to {counted(len(names), 'new subject')}.")
+    return held
+
+
+def _unused_subjects(gallery: Gallery) -> Iterator[Name]:
+    """A name from an earlier run would merge its people with this run's."""
+    taken, are_numbers = dict(gallery.subjects()), gallery.info().subject_type == "int"
+    names = (number if are_numbers else f"person-{number}" for number in count())
+    return (name for name in names if name not in taken)
+
+
+def _sheet_kind(path: Path) -> str:
+    if path.suffix.lower() not in _SHEET_KINDS:
+        raise InputError(f"{path}: a sheet's name must end in .png or .jpg")
+    with needs_extra("photos", InputError):
+        import facesieve.photos.drawing  # noqa: F401 - better to fail now than after the clustering
+    return _SHEET_KINDS[path.suffix.lower()]
+
+
+def _draw(gallery: Gallery, ids: np.ndarray, numbers: np.ndarray, file: IO[bytes], kind: str) -> None:
+    """A line for each of the largest clusters, with faces from all through it."""
+    import numpy as np
+
+    from facesieve.photos.drawing import Tile, sheet
+
+    if not len(ids):
+        raise InputError("there is nothing to draw")
+    page = []
+    for number in range(min(_SHEET_CLUSTERS, numbers.max() + 1)):
+        members = ids[numbers == number]
+        shown = members[np.linspace(0, len(members) - 1, min(len(members), _SHEET_FACES)).astype(int)]
+        tiles = [Tile(tags, [str(id)]) for id, tags in zip(shown, gallery.lookup(shown).tags, strict=True)]
+        title = [f"cluster {number}", counted(len(members), "face")]
+        page.append([Tile(tiles[0].tags, [*title, *tiles[0].lines]), *tiles[1:]])
+    sheet(page).save(file, kind)
