@@ -1,5 +1,7 @@
 """Grouping an unlabelled pile into people."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 
@@ -43,6 +45,30 @@ def test_a_face_between_two_people_does_not_join_them(size):
     gallery.add(np.vstack([faces, faces.mean(axis=0)]))
     assert sum(later == 2 * size for _, later, _ in gallery.duplicates(max_distance=0.55)) == 2 * size
     assert f_score(gallery.cluster(0.55)[:-1], people) == 1
+
+
+def merged_one_by_one(distances, limit):
+    """The rule in cluster.py's first lines, on the whole matrix."""
+    linked = distances <= limit
+    counted = np.where(linked, distances, 1.055 * limit)
+    groups = [[row] for row in range(len(distances))]
+    while True:
+        pairs = [(a, b) for a, b in combinations(groups, 2) if linked[np.ix_(a, b)].mean() > 0.25]
+        mean, a, b = min(((counted[np.ix_(a, b)].mean(), a, b) for a, b in pairs), default=(np.inf, [], []))
+        if mean > limit:
+            return sorted(map(sorted, groups))
+        groups.remove(b)
+        a += b
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_it_is_average_linkage(seed):
+    points = np.random.default_rng(seed).normal(size=(30, 3))
+    gallery = fs.Gallery(3, metric="euclidean")
+    gallery.add(points)
+    numbers = gallery.cluster(1.3)
+    groups = sorted(np.flatnonzero(numbers == number).tolist() for number in set(numbers))
+    assert groups == merged_one_by_one(np.linalg.norm(points[:, None] - points, axis=2), 1.3)
 
 
 def test_too_many_pairs_are_refused(monkeypatch):
