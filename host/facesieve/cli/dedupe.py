@@ -46,6 +46,8 @@ def dedupe(
 
     options.need_threshold(max_distance, min_similarity)
 
+    job: dict[str, Any]
+
     def steps(cursor: str | None) -> Iterator[tuple[str, list[Any]]]:
         with progress("Comparing", beside_results=True) as show:
             for batch in found.duplicate_batches(**job, resume=cursor):
@@ -53,7 +55,8 @@ def dedupe(
                 show(batch.done / max(batch.total, 1))
 
     with inputs.searchable(gallery, hints, engine, xclbin, photos, metric=metric) as found:
-        job = limits_of(found, max_distance, min_similarity, where) | {"across_subjects": across_subjects}
+        job = limits_of(found, max_distance, min_similarity, where)
+        job["across_subjects"] = across_subjects
         found.duplicate_batches(**job)  # refuses a bad job before it is saved
         found_pairs = _saved(checkpoint, found, job, steps) if checkpoint else steps(None)
         stream(("a", "b", "distance"), (list(zip(*pairs, strict=True)) for _, pairs in found_pairs), form)

@@ -125,7 +125,7 @@ class BaseGallery(ABC):
 
     def identify(
         self,
-        queries: Features | ArrayLike,
+        queries: Any,
         *,
         max_distance: float | None = None,
         min_similarity: float | None = None,

@@ -113,7 +113,7 @@ def _merge_near(rows: np.ndarray, links: np.ndarray, start: int) -> bool:
 def _best(rows: np.ndarray, links: np.ndarray, own: int) -> tuple[int, float]:
     """The cluster that `own` would best merge with, or _NONE, and the mean gain of their pairs."""
     _sum_links(rows, links, own)
-    best, highest = np.int64(_NONE), -1.0
+    best, highest = _NONE, -1.0
     index = rows[own].head
     while index != _NONE:
         link = links[index]
@@ -122,7 +122,7 @@ def _best(rows: np.ndarray, links: np.ndarray, own: int) -> tuple[int, float]:
         if link.pairs > _LEAST_SHARE * pairs:
             score = (link.gain - _NO_LINK_LOSS * (pairs - link.pairs)) / pairs
             if score >= 0 and score > highest:
-                best, highest = np.int64(link.to), score
+                best, highest = link.to, score
         index = link.next
     return best, highest
 
@@ -159,5 +159,5 @@ def _append(rows: np.ndarray, links: np.ndarray, own: int, head: int, tail: int)
 def _root(rows: np.ndarray, row: int) -> int:
     while rows[row].parent != row:
         rows[row].parent = rows[rows[row].parent].parent  # which halves the path
-        row = np.int64(rows[row].parent)
+        row = rows[row].parent
     return row
