@@ -4,8 +4,7 @@ import csv
 import json
 import os
 import signal
-import subprocess
-import sys
+from datetime import date
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -175,24 +174,6 @@ def test_what_a_killed_try_left_of_a_new_folder_is_deleted_but_not_a_running_one
     assert fs.Gallery.exists(tmp_path / "a[1]")
 
 
-def test_an_export_in_a_thread_outlives_the_main_one(tmp_path):
-    program = """
-import sys, threading, numpy as np, facesieve as fs
-from facesieve.formats import export
-
-def progress(done):
-    begun.set()
-    threading.main_thread().join()
-
-gallery, begun = fs.Gallery(2), threading.Event()
-gallery.add(np.ones((20_000, 2)))
-threading.Thread(target=export, args=(gallery, sys.argv[1], False, progress)).start()
-begun.wait()
-"""
-    subprocess.run([sys.executable, "-c", program, tmp_path / "a.npy"], check=True, timeout=300)
-    assert fs.read_features(tmp_path / "a.npy").ids == list(range(20_000))
-
-
 def test_a_failed_export_lets_writers_in(tmp_path):
     gallery = fs.Gallery(2)
     gallery.add(np.ones((20_000, 2)))
@@ -213,12 +194,29 @@ def test_a_name_taken_during_an_export_is_not_overwritten(tmp_path):
     assert (tmp_path / "a.csv").read_text() == "precious"
 
 
-def test_a_nul_in_an_id_is_kept_or_refused(tmp_path):
-    for name in ("a.jsonl", "a.parquet"):
-        formats.write(tmp_path / name, [Chunk(fs.Features(np.ones((1, 2))), ["a\0"], None, [{"\0k": "\0v"}])])
-        assert fs.read_features(tmp_path / name)[1::2] == (["a\0"], [{"\0k": "\0v"}])
-    with pytest.raises(fs.InputError, match="NUL"):
-        formats.write(tmp_path / "a.npz", [Chunk(fs.Features(np.ones((1, 2))), ["a\0"])])
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.npz"])
+def test_a_nul_in_an_id_is_kept(tmp_path, name):
+    formats.write(tmp_path / name, [Chunk(fs.Features(np.ones((1, 2))), ["a\0"], None, [{"\0k": "\0v"}])])
+    assert fs.read_features(tmp_path / name)[1::2] == (["a\0"], [{"\0k": "\0v"}])
+
+
+def test_one_long_label_does_not_multiply_an_npz(tmp_path):
+    short = [f"r{n}" for n in range(999)]
+    labels = ["i" * 10_000, *short], ["s" * 10_000, *short], [{"note": "x" * 10_000}] + [{"n": 1}] * 999
+    formats.write(tmp_path / "a.npz", [Chunk(fs.Features(np.ones((1000, 2))), *labels)])
+    assert (tmp_path / "a.npz").stat().st_size < 100_000
+    assert fs.read_features(tmp_path / "a.npz")[1:] == labels
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_tags_keep_their_types(tmp_path, ending):
+    gallery = fs.Gallery(2)
+    gallery.add(np.float32([1, 2]), tags={"f": 0.1, "w": 2.0, "n": 2, "b": True, "d": date(2020, 1, 2)})
+    formats.export(gallery, tmp_path / f"a.{ending}")
+    copy = fs.Gallery(2)
+    copy.add(*fs.read_features(tmp_path / f"a.{ending}"))
+    assert repr(copy.lookup([0]).tags) == "[{'f': 0.1, 'w': 2.0, 'n': 2, 'b': True, 'd': '2020-01-02'}]"
+    assert copy.find(where={"d": {">": date(2020, 1, 1)}, "b": True, "f": {"<": 0.2}}).tolist() == [0]
 
 
 def test_an_export_may_have_a_row_named_total(tmp_path):

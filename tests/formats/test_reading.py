@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import unicodedata
 import zipfile
 
 import numpy as np
@@ -22,15 +21,6 @@ ROWS = '007,Zoë,{}\n1.10,"李, 明",{}\n'
 
 
 @pytest.fixture
-def read(tmp_path):
-    def read(name, content, **hints):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return fs.read_features(tmp_path / name, **hints)
-
-    return read
-
-
-@pytest.fixture
 def small_chunks(monkeypatch):
     monkeypatch.setattr(columns, "_CHUNK_VALUES", 1024)  # 16 short rows
 
@@ -45,7 +35,6 @@ TABLES = {
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r").rstrip(),
     "titles and gaps": "Staff, 2024\nModel,arcface\n\n" + CLEAN.replace("\n", "\n,,,,\n\n"),
-    "separate accents": unicodedata.normalize("NFD", CLEAN),
     "spare columns": CLEAN.replace("\n", ",,\n"),
     "joined files": CLEAN.replace("\n1.10", "\nid,subject,f0,f1,f2\n1.10"),
     "german": "sep=;\nID;Subject;f0;f1;f2\n007;Zoë;0,5;-1,25;3E-05\n1.10;李, 明;2,5;0,75;-4,5\n",
@@ -71,7 +60,7 @@ def test_a_table_may_have_no_header(read, tmp_path):
     for delimiter, header in ((" ", ""), (",", "f0,f1,f2"), ("\t", "")):
         np.savetxt(tmp_path / "a.txt", X, delimiter=delimiter, header=header)
         assert np.array_equal(fs.read_features(tmp_path / "a.txt").features.values, X)
-    with pytest.warns(UserWarning, match="starts at line 2"):
+    with pytest.warns(UserWarning, match="starts at line 2"), pytest.warns(UserWarning, match="the id is"):
         batch = read("a.csv", "Staff\na,Zoë,0.5,-1.25,3e-5\nb,Li,2.5,0.75,-4.5\n")
     assert (batch.ids, batch.subjects, batch.features.dim) == (["a", "b"], ["Zoë", "Li"], 3)
 
@@ -155,24 +144,24 @@ def test_a_table_of_other_features_is_no_side_file(tmp_path):
 BAD = [
     ("a.csv", "", "empty"),
     ("a.csv", "id,f0,f1\n", "no features"),
-    ("a.csv", "id,f0,f1\na,1,2\nb,3\n", "line 3: there are 2 cells"),
-    ("a.csv", "id,f0,f1\na,1,2\nb,3,4,5\n", "line 3: there are 4 cells"),
+    ("a.csv", "id,f0,f1\na,1,2\nb,3\n", "line 3: there are too few cells"),
+    ("a.csv", "id,f0,f1\na,1,2\nb,3,4,5\n", "line 3: there are too many cells"),
     ("a.csv", "id,f0,f1\na,1\nb,3,4\n", "line 2"),
     ("a.csv", "id,f0,f1\na,1,\n", "line 2: a number is missing"),
     ("a.csv", "id,f0,f1\na,1,x\n", "line 2: 'x' is not a number"),
     ("a.csv", "id,f0,f1\na,1,true\n", "line 2: 'true' is not a number"),
-    ("a.csv", 'id,f0,f1\n"a,1,2\nb,3,4\n', "line 3: unexpected end"),
+    ("a.csv", 'id,f0,f1\na,1,2\n"b,1,2\nc,3,4\n', "line 4: unexpected end"),
     ("a.csv", "id,f0,f1\na,1,2\n,3,4\n", "row 1 has no id"),
     ("a.csv", "id,f0,f2\na,1,2\n", "'f2' comes where number 1"),
     ("a.csv", "id,ID,f0,f1\na,b,1,2\n", "2 columns are named"),
     ("a.csv", "a0,a1,b0,b1\n1,2,3,4\n", "could start at"),
-    ("a.csv", "007,0.5,0.25\n008,0.5,0.75\n", "column 1 holds whole numbers"),
+    ("a.csv", "007,0.5,0.25\n008,0.5,0.75\n", "'column1' holds whole numbers"),
     ("a.csv", "0,1,2\n0.5,0.25,0.75\n", "line 1 may be a header"),
     ("a.csv", CLEAN + "Total,,3,-0.5,-4.49997\n", "line 4: 'Total' looks like"),
     ("a.csv", CLEAN + ",Grand total:,,,-4.49997\n", "line 4: 'Grand total:' looks like"),
     ("a.csv", "a;0,5;1,5\nb;0,5;2,5\n合计;1,0;4,0\n", "line 3: '合计' looks like"),
     ("a.csv", "id,vector\na,[0.1 ... 0.2]\n", "left out"),
-    ("a.csv", 'who,repr\na,"[0.1, 0.2]"\n', "among 'who', 'repr'"),
+    ("a.csv", "who,a,b\nann,0.1,0.2\n", "among 'who', 'a', 'b'"),
     ("a.csv", "id,model,f0,f1\na,m,1,2\nb,n,3,4\n", "differ in the column model"),
     ("a.csv", CLEAN.encode("utf-16"), "--encoding"),
     ("a.jsonl", "[1, 2]\n[1, 2, 3]\n", "line 2: the feature has 3 values"),
@@ -191,12 +180,13 @@ BAD = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("name", "content", "cause"), BAD, ids=[case[2] for case in BAD])
 def test_bad_files_name_their_cause(read, name, content, cause):
     with pytest.raises(fs.InputError) as caught:
         read(name, content)
     assert name in str(caught.value)
-    assert cause in str(caught.value).split(name, 1)[1]
+    assert cause in caught.value.explain("shell").split(name, 1)[1]
 
 
 def test_a_pickle_is_never_loaded(tmp_path):

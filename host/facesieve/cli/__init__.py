@@ -83,7 +83,7 @@ def run(arguments: Sequence[str]) -> int:
     except typer.TyperException as error:
         status, cause = error.exit_code, error.format_message()
     except FacesieveError as error:
-        status, cause = 2 if isinstance(error, InputError) else 1, str(error)
+        status, cause = 2 if isinstance(error, InputError) else 1, error.explain("shell")
     except BrokenPipeError:
         return 1
     except OSError as error:

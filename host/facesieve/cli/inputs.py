@@ -99,10 +99,8 @@ def fill(
     except InputError as error:
         if path is None:  # a reader's error, which names its own file
             raise
-        cause = str(error).partition(": round it with")
-        advice = f": --dtype {gallery.dtype or 'TYPE'} rounds it" if cause[1] else ""
         counting = f" (whose first row counts as {start})" if start else ""
-        raise InputError(f"{path}{counting}: {cause[0]}{advice}") from None
+        raise error.at(f"{path}{counting}") from None
 
 
 def open_folder(path: Path, readonly: bool = True, engine: Any = "cpu") -> Gallery:
@@ -121,10 +119,8 @@ def searchable(
         scanner = stack.enter_context(closing(resolve(engine, xclbin)))
         served = remote.is_url(path)
         if served or Gallery.exists(path):
-            if hints.labels:
-                raise InputError(
-                    f"{path} is a gallery with labels of its own, so {hints.labels} cannot apply"
-                )
+            if asked := hints.labels or ", ".join(hints.columns().values()):
+                raise InputError(f"{path} is a gallery with labels of its own, so {asked} cannot apply")
             gallery = stack.enter_context(
                 remote.connected(path) if served else open_folder(path, engine=scanner)
             )

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -22,7 +23,6 @@ Local = Annotated[Path, Argument(metavar="GALLERY", help=f"{_ROWS}.", parser=rem
 Searched = Annotated[  # it arrives as a Path or a remote.Url
     str, Argument(metavar="GALLERY", help=f"{_ROWS}; or a served gallery's URL.", parser=remote.path_or_url)
 ]
-GalleryLabels = Annotated[Path | None, Option(help="Ids and subjects for GALLERY, if that is a file.")]
 
 Metric = Annotated[
     Literal["cosine", "euclidean", "normalized_euclidean"] | None,
@@ -45,8 +45,23 @@ _HINTS = {
     "subject_column": Annotated[str | None, Option(help="The column of subjects, if not `subject`.")],
     "feature_column": Annotated[str | None, Option(help="The column of features, or their columns' prefix.")],
     "tag_columns": Annotated[list[str] | None, Option("--tag-column", help="A column of tags. Repeatable.")],
+    "scale_column": Annotated[str | None, Option(help="A column of scales to apply to the values.")],
+    "offset_column": Annotated[str | None, Option(help="A column of offsets to apply to the values.")],
+    "value_type": Annotated[str | None, Option(help="The type of values in bytes, hexadecimal or base64.")],
+    "dim": Annotated[int | None, Option(help="The dimension, where a file leaves it in doubt.")],
     "raw": Annotated[str | None, Option(metavar="DIM,TYPE,SCALARS", help="Raw records, such as 512,int8,1.")],
     "encoding": Annotated[str | None, Option(help="The encoding of text, if not UTF-8.")],
+}
+_GALLERY_HINTS = {
+    "gallery_labels": Annotated[Path | None, Option(help="--labels for GALLERY, if that is a file.")],
+    "gallery_id_column": Annotated[str | None, Option(help="--id-column for GALLERY.")],
+    "gallery_subject_column": Annotated[str | None, Option(help="--subject-column for GALLERY.")],
+    "gallery_feature_column": Annotated[str | None, Option(help="--feature-column for GALLERY.")],
+    "gallery_tag_columns": Annotated[
+        list[str] | None, Option("--gallery-tag-column", help="--tag-column for GALLERY.")
+    ],
+    "gallery_scale_column": Annotated[str | None, Option(help="--scale-column for GALLERY.")],
+    "gallery_offset_column": Annotated[str | None, Option(help="--offset-column for GALLERY.")],
 }
 
 
@@ -69,6 +84,18 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
         command(**arguments, hints=Hints(**given))
 
     return with_options(gathering, "hints", _HINTS)
+
+
+def reads_gallery_file(command: Callable[..., None]) -> Callable[..., None]:
+    """Beneath `reads_files`, give `command` the options of a second file, gathered into `gallery_hints`."""
+
+    @wraps(command)
+    def gathering(**arguments: Any) -> None:
+        own = {name.removeprefix("gallery_"): arguments.pop(name) for name in _GALLERY_HINTS}
+        own["tag_columns"] = own["tag_columns"] or ()
+        command(**arguments, gallery_hints=replace(arguments["hints"], **own, option_prefix="gallery-"))
+
+    return with_options(gathering, "gallery_hints", _GALLERY_HINTS)
 
 
 def with_options(gathering: Callable[..., None], gathered: str, kinds: dict[str, Any]) -> Callable[..., None]:

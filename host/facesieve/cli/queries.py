@@ -64,6 +64,7 @@ def compare(
 
 @reads_photos("face", "sheet", "force")
 @options.reads_files
+@options.reads_gallery_file
 def search(
     gallery: options.Searched,
     queries: Queries,
@@ -77,21 +78,19 @@ def search(
     form: options.Format = "table",
     engine: options.Engine = "auto",
     xclbin: options.Xclbin = None,
-    gallery_labels: options.GalleryLabels = None,
     *,
     hints: Any,
+    gallery_hints: Any,
     photos: Any,
 ) -> None:
     """Find each query's nearest features.
 
-    The options about files and columns describe QUERIES. --raw and --encoding apply to GALLERY too.
+    --labels and the column options describe QUERIES. GALLERY has its own, such as --gallery-id-column.
     """
     from facesieve.cli import inputs
 
     source = inputs.read(queries, hints, photos)
-    with inputs.searchable(
-        gallery, _shared(hints, gallery_labels), engine, xclbin, photos, metric=metric
-    ) as found:
+    with inputs.searchable(gallery, gallery_hints, engine, xclbin, photos, metric=metric) as found:
         limits = limits_of(found, max_distance, min_similarity, where)
         answers = _answers(found, source, None if every else k, per_subject=per_subject, **limits)
         photos.emit(HIT_COLUMNS, starmap(hits, answers), form, found)
@@ -99,6 +98,7 @@ def search(
 
 @reads_photos("face", "sheet", "force")
 @options.reads_files
+@options.reads_gallery_file
 def identify(
     gallery: options.Searched,
     queries: Queries,
@@ -109,15 +109,15 @@ def identify(
     form: options.Format = "table",
     engine: options.Engine = "auto",
     xclbin: options.Xclbin = None,
-    gallery_labels: options.GalleryLabels = None,
     *,
     hints: Any,
+    gallery_hints: Any,
     photos: Any,
 ) -> None:
     """Name each query's subject, or no one.
 
-    A query gets the nearest row's subject if that row is within the threshold. The options about files and
-    columns describe QUERIES. --raw and --encoding apply to GALLERY too.
+    A query gets the nearest row's subject if that row is within the threshold. --labels and the column
+    options describe QUERIES. GALLERY has its own, such as --gallery-id-column.
     """
     from facesieve.cli import inputs
 
@@ -129,9 +129,7 @@ def identify(
             answers: Any = found.identify(features, **limits)
             yield [names, *zip(*(match or (None, None, None) for match in answers), strict=True)]
 
-    with inputs.searchable(
-        gallery, _shared(hints, gallery_labels), engine, xclbin, photos, metric=metric
-    ) as found:
+    with inputs.searchable(gallery, gallery_hints, engine, xclbin, photos, metric=metric) as found:
         limits = limits_of(found, max_distance, min_similarity, where)
         photos.emit(("query", "subject", "id", "distance"), blocks(), form, found)
 
@@ -183,7 +181,3 @@ def limits_of(
     """The arguments of a search that these options stand for."""
     wanted = options.where_in(gallery, where)
     return {"max_distance": max_distance, "min_similarity": min_similarity, "where": wanted}
-
-
-def _shared(hints: Any, labels: Path | None) -> Any:
-    return type(hints)(labels, raw=hints.raw, encoding=hints.encoding)

@@ -1,6 +1,10 @@
-"""Features in files: `Source` streams them in, and `export` streams a gallery out."""
+"""Features in files: `Source` streams them in, and `export` streams a gallery out.
 
-from facesieve.formats.columns import Hints
+A reader finds a file's names and cells. `roles` says what each column means, `vectors` turns a cell into
+features, and `chunks` makes of the result what a gallery takes.
+"""
+
+from facesieve.formats.hints import Hints
 from facesieve.formats.source import Source, read_features
 from facesieve.formats.writing import export, write
 

@@ -1,241 +1,256 @@
-"""CSV and TSV."""
+"""Reading CSV and TSV. The `csv` module finds every cell; `_split` spares it a plain run of values."""
 
 import csv
 import re
-import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from facesieve.errors import InputError
-from facesieve.formats.cells import csv_column, csv_line, unmarked
-from facesieve.formats.columns import Columns, Hints, Layout, Stream, chunk_rows, find_layout, no_features
-from facesieve.formats.files import blamed
-from facesieve.formats.lines import Lines
-from facesieve.formats.numbers import Values, number, number_list, number_rows, quick_json
-from facesieve.standard.features import STANDARD_DIMS
+from facesieve.formats.cells import unmarked
+from facesieve.formats.columns import Row, Stream, gathered
+from facesieve.formats.hints import Hints
+from facesieve.formats.lines import Lines, open_lines
+from facesieve.formats.roles import Layout, find_layout, is_header_of_features, named_roles, no_features
+from facesieve.formats.vectors import dimension_in, is_number, number, plain_numbers, read_cell
+from facesieve.standard.features import MAX_DIM
 
 _DELIMITERS = "\t;,| "  # a decimal comma makes any row look comma-separated, so the semicolon goes first
-_MARK = "\ufeff"  # Excel reads UTF-8 only after this
-_SAMPLE_LINES = 50
-_NUMBERED_HEADER = 16  # a shorter line such as 0,1,2 is taken for data
-# What a spreadsheet calls a row that it computed from the others.
-_TOTAL = re.compile(r"\s*((grand |sub-?)?totals?|sum|average|[合总總小][计計]|平均值?)\W*", re.IGNORECASE)
-_LIST = re.compile(r"\[\s*(np\.\w+\()?-?[0-9]+[., ]")
+_MOST_TITLES = 50  # lines above the table
+_MANY_CELLS = 16  # fewer, between spaces, are a title's words; and fewer such as 0,1,2 may be values
+_NO_SUBJECT = {"NULL", "NA", "N/A", "#N/A", "<NA>", "NaN"}  # as databases, R, Excel and pandas write it
+_SAVETXT_NUMBER = re.compile(r"-?[0-9]\.[0-9]{18}e\+(0[0-9]|1[0-4])")
+# What a spreadsheet calls a row that it computed from the others. Sum is also a name.
+_TOTAL = re.compile(r"\s*((grand |sub-?)?totals?|average|[合总總小][计計]|平均值?|(?P<name>sum))\W*", re.I)
 
 
 class Table(NamedTuple):
     delimiter: str
     names: list[str]
-    layout: Layout
     start: int  # lines before the first row
+    header: str | None = None  # its line, which comes again where files were joined
 
 
 def read(path: Path, hints: Hints, labels: bool = False) -> Stream:
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 28))  # a gallery's tags have no limit
-    with Lines(path, hints.encoding) as lines:
-        sample = list(islice(lines.file, _SAMPLE_LINES))
-        if not any(line.strip() for line in sample):
-            raise InputError("the file is empty")
-        table = _find_table(sample, hints, labels)
-        table.layout.confirm(table.names, labels)
-        lines.resume(sample, table.start)
-        with lines.blamed(csv.Error):
-            for columns in _gathered(lines, table):
+    with open_lines(path, hints) as lines:
+        if not labels:
+            _join_lone_values(path, lines)
+        table = _find_table(path, lines, hints, labels)
+        layout = find_layout(path, table.names, _sample(lines, table), hints, labels)
+        roles = [role for role in layout.roles if role != "feature"]
+        with lines.blamed():
+            for columns in gathered(roles, _rows(lines.read(table.start), table, layout, hints)):
+                for role in roles:
+                    columns[role] = _cleaned(columns[role], role, exported="facesieve" in columns)
                 yield columns, lines.done
 
 
 def only_labels(path: Path, hints: Hints) -> bool:
     """Whether the file has a header for labels, and no features."""
-    with blamed(path), Lines(path, hints.encoding) as lines:
-        sample = list(islice(lines.file, _SAMPLE_LINES))
-    with suppress(InputError):
-        names = _find_table(sample, hints, labels=True).names
-        is_results = {"query", "distance"} <= set(names)  # as after `identify staff a.npy > a.csv`
-        return not (is_results or find_layout(names, hints).has_features)
-    return False
+    with open_lines(path, hints) as lines:
+        table = _find_table(path, lines, hints, labels=True)
+    is_results = {"query", "distance"} <= set(table.names)  # as after `identify staff a.npy > a.csv`
+    return bool(table.header) and not is_results and not is_header_of_features(table.names, hints)
 
 
-def _gathered(lines: Iterable[str], table: Table) -> Iterator[Columns]:
-    roles, dimensions = table.layout
-    # Those after the values count from the end, since a row may come without its values' cells.
-    end = dimensions[-1] if dimensions else len(table.names)
-    labels = {role: n - len(table.names) if n > end else n for role, n in roles.items() if role != "feature"}
-    # Exports keep their text exactly. In other files, spaces around a cell are an accident.
-    exported = "facesieve" in roles
-    clean = unmarked if exported else str.strip
-    values = Values(len(dimensions)) if dimensions else None
-    kept: list[str] = []  # the labels of one row after another; a list a row would keep the collector busy
-    places, count, has_features = list(labels.values()), 0, table.layout.has_features
-
-    def take() -> Columns:
-        columns: Columns = {role: list(map(clean, kept[n :: len(labels)])) for n, role in enumerate(labels)}
-        kept.clear()
-        if "subject" in columns and not exported:  # or Zoë, copied from a Mac, would be a second person
-            columns["subject"] = [unicodedata.normalize("NFC", cell) for cell in columns["subject"]]
-        return columns | ({"feature": values.take()} if values else {})
-
-    most = chunk_rows(1)
-    for cells, numbers in _rows(iter(lines), table):
-        if dimensions and not exported and _TOTAL.fullmatch(title := next(filter(None, cells), "")):
-            raise InputError(
-                f"{title!r} looks like a spreadsheet's totals: delete the row, or rename it if it is a face"
-            )
-        if has_features:
-            if numbers is None:
-                numbers = [cells[n] for n in dimensions] or number_list(cells[roles["feature"]])
-            values = values or Values(len(numbers))
-            values.add(numbers)
-        for place in places:
-            kept.append(cells[place])
-        count += 1
-        if values.full if values else count == most:
-            count = 0
-            yield take()
-    if count:
-        yield take()
+def _rows(lines: Iterator[str], table: Table, layout: Layout, hints: Hints) -> Iterator[Row]:
+    roles, dimensions = layout
+    feature = roles.get("feature")
+    width = len(table.names)
+    # Labels after the values count from the end, since a row may come with one cell for all its values.
+    end = max(dimensions, default=width)
+    places = [place - width if place > end else place for role, place in roles.items() if role != "feature"]
+    short_width = width - len(dimensions[1:])
+    may_have_totals = bool(dimensions) and "facesieve" not in roles
+    total = np.zeros((1, len(dimensions)))
+    for cells, faces in _split(lines, table, layout):
+        if faces is None and not any(map(str.strip, cells)):
+            continue
+        if len(cells) != (expected := width if faces is None else short_width):
+            cells = _fitted(cells, expected, table.delimiter, feature)
+        title = may_have_totals and _TOTAL.fullmatch(next(filter(None, cells), ""))
+        if faces is None and (dimensions or feature is not None) and (not title or title["name"]):
+            faces = read_cell([cells[place] for place in dimensions] or cells[roles["feature"]], hints)
+        if title and (not title["name"] or np.linalg.norm(faces - total) < 0.05 * np.linalg.norm(total)):
+            raise InputError(f"{title[0]!r} looks like a spreadsheet's totals: delete the row, or rename it")
+        if may_have_totals:
+            total += faces
+        yield [cells[place] for place in places], faces
 
 
-def _rows(lines: Iterator[str], table: Table) -> Iterator[tuple[list[str], Any]]:
-    """Each row's cells. A plain row's values come parsed instead, which saves making a string of each."""
-    delimiter, names, (roles, dimensions), _ = table
-    first, last = (dimensions[0], dimensions[-1]) if dimensions else (0, 0)
-    together, header = dimensions == list(range(first, last + 1)), delimiter.join(names)
-    named, listed = _filled(names), roles.get("feature")
-    handed: list[str] = []  # a line for `reader`, which takes more by itself while a quote is open
-    reader = _reader(iter(lambda: handed.pop() if handed else next(lines), None), delimiter, strict=True)
-    for line in lines:
-        text, quoted = line.rstrip("\r\n"), '"' in line
-        if together and not quoted and text != header:
-            *before, body = text.split(delimiter, first)
-            body, *after = body.rsplit(delimiter, len(names) - last - 1)
-            if delimiter != ",":
-                body = body.replace(",", ".").replace(delimiter, ",")
-            cells, numbers = before + after, quick_json(f"[{body}]")
-            if isinstance(numbers, np.ndarray) and len(dimensions) == len(numbers) == len(names) - len(cells):
-                yield cells, numbers
+def _split(lines: Iterator[str], table: Table, layout: Layout) -> Iterator[tuple[list[Any], Any]]:
+    """Each row's cells, and None. Or, where its values are plain numbers, one cell stands for those.
+
+    Making a string of each value would take `csv` twice as long as it takes to parse them all.
+    """
+    pattern = _plain_row(table, layout)
+    dim = len(layout.dimensions)
+    marks, endings = ("", "\ufeff"), ("\n", "\r\n", "\r", "")
+    headers = [mark + table.header + ending for mark in marks for ending in endings if table.header]
+    starts_row, faces = True, None
+
+    def shortened() -> Iterator[str]:
+        nonlocal starts_row, faces
+        for line in lines:
+            if starts_row and line in headers:
                 continue
-        if not quoted and delimiter != " " and " " not in text:
-            cells = text.split(delimiter)
-        elif listed is None or not (cells := _around_list(text, delimiter, listed)):
-            handed.append(line)
-            cells = next(reader)
-        if len(cells) == len(names) and (lead := cells[0].lstrip(_MARK)).strip() and lead != names[0]:
-            yield cells, None
-        elif any(map(str.strip, cells)) and [cells[0].lstrip(_MARK), *cells[1:]] != names:  # joined files
-            if len(cells) < named or _filled(cells) > len(names):
-                raise InputError(f"there are {len(cells)} cells, but the table has {len(names)} columns")
-            yield [*cells, *[""] * (len(names) - len(cells))][: len(names)], None
+            if starts_row and pattern and (match := pattern.fullmatch(line)):
+                before, run, after = match.group("before", "run", "after")
+                if dim and table.delimiter != ",":
+                    run = run.replace(",", ".").replace(table.delimiter, ",")
+                if (faces := plain_numbers(run, dim)) is not None:
+                    line = f"{before}0{after}"
+            starts_row = False  # `csv` asks for more while a quote is open
+            yield line
+
+    for cells in _reader(shortened(), table.delimiter, strict=True):
+        yield cells, faces
+        starts_row, faces = True, None
 
 
-def _around_list(text: str, delimiter: str, place: int) -> list[str]:
-    """A line's cells, if only the one at `place` is quoted, or else none. `csv` is slow over a long cell."""
-    before, _, rest = text.partition('"')
-    body, closed, after = rest.partition('"')
-    if not closed or '"' in after:
-        return []
-    cells = _split(before + '""""' + after, delimiter)  # in its place, a cell that holds one quote
-    return [*cells[:place], body, *cells[place + 1 :]] if cells[place : place + 1] == ['"'] else []
+def _plain_row(table: Table, layout: Layout) -> re.Pattern[str] | None:
+    """What finds the values in a line, if they have columns side by side, or are a list in one cell."""
+    places = layout.dimensions or [place for role, place in layout.roles.items() if role == "feature"]
+    if not places or places != list(range(places[0], places[-1] + 1)):
+        return None
+    gap = re.escape(table.delimiter)
+    before = f'(?: *(?! )(?:(?:"[^"]*")+|[^"{gap}]*){gap}){{{places[0]}}}'
+    run = "(?P<run>.*[0-9])" if layout.dimensions else r'(?P<quote>"?)\[(?P<run>.*)\](?P=quote)'
+    after = f"(?:{gap}[^{gap}]*){{{len(table.names) - places[-1] - 1}}}"
+    return re.compile(f"(?P<before>{before}){run}(?P<after>{after} ?\r?\n?)", re.DOTALL)
 
 
 def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
-def _split(line: str, delimiter: str) -> list[str]:
-    return next(_reader([line], delimiter), [])
+def _filled(cells: list[str]) -> list[str]:
+    """Without the empty cells that spreadsheets leave on the right."""
+    return next((cells[:end] for end in range(len(cells), 0, -1) if cells[end - 1].strip()), [])
 
 
-def _filled(cells: list[str]) -> int:
-    """How many cells there are, without the empty ones that spreadsheets leave on the right."""
-    return next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0)
+def _rejoined(cells: list[str], delimiter: str) -> list[str]:
+    """With each list in brackets as one cell, though it had no quotes around it."""
+    groups: list[list[str]] = []
+    depth = 0
+    for cell in cells:
+        if depth <= 0:
+            groups.append([])
+        groups[-1].append(cell)
+        depth += cell.count("[") - cell.count("]")
+    return [delimiter.join(group) for group in groups]
 
 
-def _find_table(sample: list[str], hints: Hints, labels: bool) -> Table:
+def _fitted(cells: list[str], width: int, delimiter: str, feature: int | None) -> list[Any]:
+    """A cell for each column. The values of a feature in the last column may run on past it."""
+    if len(cells) > width and feature == width - 1 and is_number(cells[feature]):
+        return [*cells[:feature], _filled(cells[feature:])]
+    joined = cells if feature is None else _rejoined(cells, delimiter)
+    if len(joined) < width or _filled(joined[width:]):
+        more = "too many" if len(cells) > width else "too few"
+        raise InputError(f"there are {more} cells, by {abs(len(cells) - width)}")
+    return joined[:width]
+
+
+def _cleaned(cells: list[str], role: str, exported: bool) -> list[Any]:
+    """Exports keep their text exactly. In other files, spaces around a cell are an accident."""
+    if exported:
+        return list(map(unmarked, cells))
+    missing = {"\\N", *_NO_SUBJECT} if role == "subject" else {"\\N"}
+    cells = ["" if cell in missing else cell for cell in map(str.strip, cells)]
+    if _SAVETXT_NUMBER.fullmatch(cells[0]) and all(is_number(x) and number(x).is_integer() for x in cells):
+        return [str(int(number(cell))) for cell in cells]
+    return cells
+
+
+def _join_lone_values(path: Path, lines: Lines) -> None:
+    """`np.savetxt` writes a single feature with a value on each line. Those become one line."""
+    values = []
+    for line in islice(lines.peek(), MAX_DIM + 1):
+        if "," in line or not (is_number(line) or line.isspace()):
+            return
+        values += line.split()
+    if len(values) > 1:
+        warnings.warn(f"{path}: its {len(values)} lines are read as one feature", stacklevel=2)
+        lines.ahead = [",".join(values)]
+
+
+def _find_table(path: Path, lines: Lines, hints: Hints, labels: bool) -> Table:
     """Pass over any titles to the header, or to the first row if there is no header."""
-    widest: list[str] = []
-    for start, line in enumerate(sample):
-        if _LIST.search(line):
-            break
-        for delimiter in (each for each in _DELIMITERS if each in line or each == ","):
-            cells = _split(line.removeprefix("# "), delimiter)  # as numpy.savetxt marks a header
-            if not labels and _is_data(cells) and not line.startswith("#"):
-                if any(text.strip(_DELIMITERS + "\r\n") for text in sample[:start]):
-                    warnings.warn(f"no header is found, so reading starts at line {start + 1}", stacklevel=2)
-                return _headerless([_split(text, delimiter) for text in sample[start:]], delimiter, start)
-            if delimiter != " " or (len(cells) > _NUMBERED_HEADER and not re.search("[\t;,|]", line)):
-                layout, widest = find_layout(cells, hints, labels), max(widest, cells, key=len)
-                if layout.roles.keys() - {"model"} if labels else layout.has_features:
-                    free = hints.id_column is None and 0 not in layout.roles.values()
-                    if free and _has_named_rows(cells, sample[start + 1 :], delimiter):
-                        layout.roles.setdefault("id", 0)
-                    return Table(delimiter, cells, layout, start + 1)
-    raise InputError("no header names an id or a subject column") if labels else no_features(widest)
+    titles: list[tuple[int, str]] = []
+    for start, line in enumerate(islice(lines.peek(), _MOST_TITLES)):
+        if not line.strip(_DELIMITERS + '"\r\n'):
+            continue
+        for delimiter in _delimiters(line):
+            cells = _cells_at(lines, start, delimiter)
+            if not labels and not line.startswith("#") and _is_data(cells, hints):
+                return _table_from_row(path, lines, delimiter, start, titles)
+            is_title = delimiter == " " and (len(cells) <= _MANY_CELLS or re.search("[\t;,|]", line))
+            if not is_title and _is_header(cells, hints, labels):
+                return Table(delimiter, cells, start + 1, line.rstrip("\r\n"))
+        titles.append((start, line))
+    if not titles:
+        raise InputError("the file is empty")
+    start, line = titles[0]
+    delimiter = next((each for each in _DELIMITERS[:-1] if each in line), ",")
+    if not labels:
+        raise no_features(_cells_at(lines, start, delimiter), hints)
+    return _table_from_row(path, lines, delimiter, start, [])
 
 
-def _has_named_rows(header: list[str], lines: list[str], delimiter: str) -> bool:
-    """Whether the first column is an index of names, which pandas and R write with no heading."""
-    first = next(filter(None, (_split(line, delimiter) for line in lines)), [""])[0].strip()
-    return not header[0] and bool(first) and not _is_number(first)
+def _delimiters(line: str) -> list[str]:
+    found = [each for each in _DELIMITERS if each in line.strip(" ")]
+    if found == [",", " "] and len(re.findall(r",[0-9]+ +-?[0-9]+,", line)) > 1:
+        return [" "]  # the commas are decimal
+    return found if "," in found else [*found, ","]
 
 
-def _is_number(cell: str) -> bool:
-    try:
-        number(cell)
-    except InputError:
-        return False
-    return True
-
-
-def _is_data(cells: list[str]) -> bool:
-    numbers = [cell.strip() for cell in cells if _is_number(cell)]
-    if len(numbers) < max(2, _filled(cells) / 2):
-        return False
-    counts = any(numbers == [str(n + first) for n in range(len(numbers))] for first in (0, 1))
-    return not counts or (len(numbers) < _NUMBERED_HEADER and _is_number(cells[0]))  # pandas' header counts
-
-
-def _headerless(rows: list[list[str]], delimiter: str, start: int) -> Table:
-    """Up to two cells of text come first: the id and the subject. The rest are values."""
-    width = _filled(rows[0])
-    texts = min(2, next(n for n, cell in enumerate(rows[0]) if _is_number(cell)))
-    rows = [row[:width] for row in rows if len(row) >= width and any(row)]
-
-    def whole(place: int) -> bool:
-        return all(row[place].strip().lstrip("-").isdigit() for row in rows)
-
-    all_whole = all(map(whole, range(texts, width)))
-    if width > 2 and rows[0] == [str(n) for n in range(width)] and not all_whole:
+def _table_from_row(path: Path, lines: Lines, delimiter: str, start: int, titles: list[Any]) -> Table:
+    """The table that has a row at `start`. A title just as wide is its header, though of unknown names."""
+    cells = _cells_at(lines, start, delimiter)
+    if titles:
+        above, line = titles[-1]
+        if len(names := _cells_at(lines, above, delimiter)) == len(cells):
+            return Table(delimiter, names, start, line.rstrip("\r\n"))
+        warnings.warn(f"{path}: no header is found, so reading starts at line {start + 1}", stacklevel=2)
+    if len(cells) > 2 and cells == [str(place) for place in range(len(cells))]:
         raise InputError(f"line {start + 1} may be a header or a feature: use a header such as f0,f1,…")
-    for place in (texts, width - 1):
-        if whole(place) and (width - texts - 1 in STANDARD_DIMS or (len(rows) > 1 and not all_whole)):
-            raise InputError(
-                f"column {place + 1} holds whole numbers, such as {rows[0][place]}, which may be labels or "
-                "values: add a header such as id,f0,f1,…"
-            )
-    names = ["id", "subject"][:texts] + [f"f{n}" for n in range(width - texts)]
-    return Table(delimiter, names, find_layout(names, Hints()), start)
+    return Table(delimiter, [f"column{place + 1}" for place in range(len(cells))], start)
 
 
-def write(file: IO[bytes], stream: Iterable[Columns], delimiter: str = ",") -> None:
-    for n, columns in enumerate(stream):
-        write_rows(file, columns, n == 0, delimiter)
+def _cells_at(lines: Lines, start: int, delimiter: str) -> list[str]:
+    line = lines.ahead[start].removeprefix("# ")  # as numpy marks a header
+    rest = islice(lines.peek(start + 1), MAX_DIM)  # a quoted cell may run on
+    cells = next(_reader(chain([line], rest), delimiter), [])
+    cells = _filled(_rejoined(cells, delimiter))
+    if len(cells) > 2 * MAX_DIM:
+        raise InputError(f"line {start + 1} has far more cells than the {MAX_DIM} that a feature may have")
+    return cells
 
 
-def write_rows(file: IO[bytes], columns: Columns, header: bool, delimiter: str = ",") -> None:
-    values, gap = columns.pop("feature", None), delimiter.encode()
-    if header:
-        dimensions = [] if values is None else [f"f{place}" for place in range(values.shape[1])]
-        file.write(f"{_MARK}{csv_line([*columns, *dimensions], delimiter)}\n".encode())
-    lines = map(delimiter.join, zip(*map(csv_column, columns.values()), strict=True))
-    if values is None:
-        file.write("\n".join([*lines, ""]).encode())
-        return
-    for line, row in zip(lines, number_rows(values), strict=True):
-        numbers = row[1:-1] if gap == b"," else row[1:-1].replace(b",", gap)
-        file.write(b"%b%b%b\n" % (line.encode(), gap, numbers))
+def _sample(lines: Lines, table: Table) -> Iterator[list[str]]:
+    """The first rows, each made to fit. `_rows` will complain of those that do not."""
+    width = len(table.names)
+    for cells in _reader(lines.peek(table.start), table.delimiter):
+        if _filled(cells) and cells[:width] != table.names:
+            cells = _rejoined(cells, table.delimiter) if len(cells) > width else cells
+            yield (cells + [""] * width)[:width]
+
+
+def _is_header(cells: list[str], hints: Hints, labels: bool) -> bool:
+    return (
+        bool(named_roles(cells, hints).keys() - {"model"}) if labels else is_header_of_features(cells, hints)
+    )
+
+
+def _is_data(cells: list[str], hints: Hints) -> bool:
+    numbers = [cell.strip() for cell in cells if is_number(cell)]
+    if len(numbers) < max(2, len(cells) / 2):
+        return any(re.match(r"\[\s*[-\d\]]", cell) or dimension_in(cell, hints) for cell in cells)
+    counts = any(numbers == [str(first + n) for n in range(len(numbers))] for first in (0, 1))
+    return not counts or (len(numbers) < _MANY_CELLS and is_number(cells[0]))  # pandas' header counts

@@ -116,7 +116,7 @@ def blamed(path: Path) -> Iterator[None]:
     except InputError as error:
         if str(error).startswith(f"{path}: "):
             raise
-        raise InputError(f"{path}: {error}") from None
+        raise error.at(path) from None
     except OSError as error:
         raise failure(path, error) from None
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from facesieve.errors import InputError
-from facesieve.formats import arrays, delimited, jsonl, parquet
+from facesieve.formats import arrays, delimited, parquet, records, writers
 from facesieve.formats.columns import Stream
 
 
@@ -17,18 +17,18 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    ".npy": Kind(arrays.read_npy, arrays.write_npy, "values"),
-    ".npz": Kind(arrays.read_npz, arrays.write_npz, "labels"),
-    ".csv": Kind(delimited.read, delimited.write, "labels"),
-    ".tsv": Kind(delimited.read, partial(delimited.write, delimiter="\t"), "labels"),
+    ".npy": Kind(arrays.read_npy, writers.write_npy, "values"),
+    ".npz": Kind(arrays.read_npz, writers.write_npz, "labels"),
+    ".csv": Kind(delimited.read, writers.write_csv, "labels"),
+    ".tsv": Kind(delimited.read, partial(writers.write_csv, delimiter="\t"), "labels"),
     ".txt": Kind(delimited.read, None, "labels"),
-    ".jsonl": Kind(jsonl.read, jsonl.write, "labels"),
-    ".ndjson": Kind(jsonl.read, jsonl.write, "labels"),
-    ".json": Kind(jsonl.read_whole, None, "labels"),
+    ".jsonl": Kind(records.read_lines, writers.write_jsonl, "labels"),
+    ".ndjson": Kind(records.read_lines, writers.write_jsonl, "labels"),
+    ".json": Kind(records.read_whole, None, "labels"),
     ".parquet": Kind(parquet.read, parquet.write, "labels"),
-    ".fvecs": Kind(arrays.read_fvecs, arrays.write_fvecs, "values"),
-    ".raw": Kind(arrays.read_raw, arrays.write_raw, "scalars"),
-    ".bin": Kind(arrays.read_raw, arrays.write_raw, "scalars"),
+    ".fvecs": Kind(arrays.read_fvecs, writers.write_fvecs, "values"),
+    ".raw": Kind(arrays.read_raw, writers.write_raw, "scalars"),
+    ".bin": Kind(arrays.read_raw, writers.write_raw, "scalars"),
 }
 
 

@@ -1,33 +1,51 @@
-"""The lines of a text file, counted so that errors can name them."""
+"""The lines of a text file, which can be looked at ahead, and are counted so that errors can name them."""
 
+import csv
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
+from typing import TextIO
 
 from facesieve.errors import InputError
+from facesieve.formats.hints import Hints
+from facesieve.standard.features import MAX_DIM
+
+_LONGEST_FEATURE = 64 * MAX_DIM  # characters
+_NUMBERS = re.compile(r"[-+.0-9eE,;| \t]+")
 
 
 class Lines:
-    def __init__(self, path: Path, encoding: str | None, newline: str | None = "") -> None:
-        """With `newline=None` all line ends become "\\n", and are found sooner."""
-        self._encoding = encoding or "utf-8"
-        try:
-            self.file = path.open(encoding=encoding or "utf-8-sig", newline=newline)
-        except LookupError:
-            raise InputError(f"{encoding!r} is not the name of a text encoding") from None
-        self._size = path.stat().st_size
-        self._ahead: list[str] = []
-        self.number = 0
+    def __init__(self, file: TextIO) -> None:
+        self.file = file
+        self.ahead: list[str] = []  # the first lines, which `peek` has read
+        self.number = 0  # of the line that `read` gave last
+        self._size = os.fstat(file.fileno()).st_size
 
-    def resume(self, sample: list[str], start: int) -> None:
-        """Go on from line `start` of `sample`, which was read from `file` before."""
-        self._ahead, self.number = sample[start:], start
+    def peek(self, start: int = 0) -> Iterator[str]:
+        """The lines after the first `start`, which `read` will give again."""
+        for index in count(start):
+            if index == len(self.ahead):
+                if not (line := self.readline()):
+                    return
+                self.ahead.append(line)
+            yield self.ahead[index]
 
-    def __iter__(self) -> Iterator[str]:
-        for self.number, line in enumerate(chain(self._ahead, self.file), self.number + 1):  # noqa: B020
+    def read(self, start: int = 0) -> Iterator[str]:
+        for self.number, line in enumerate(chain(self.ahead[start:], self.file), start + 1):  # noqa: B020
+            if len(line) > _LONGEST_FEATURE:
+                _refuse_wide(line)
             yield line
+
+    def readline(self) -> str:
+        """The file's next line. One that is too wide is refused from its beginning alone."""
+        line = self.file.readline(2 * _LONGEST_FEATURE)
+        if len(line) < 2 * _LONGEST_FEATURE or line.endswith(("\n", "\r")):
+            return line
+        _refuse_wide(line)
+        return line + self.file.readline()
 
     @property
     def done(self) -> float:
@@ -35,18 +53,34 @@ class Lines:
         return os.lseek(self.file.fileno(), 0, os.SEEK_CUR) / self._size if self._size else 0.0
 
     @contextmanager
-    def blamed(self, also: type[Exception] = InputError, unit: str = "line") -> Iterator[None]:
+    def blamed(self) -> Iterator[None]:
         try:
             yield
-        except (InputError, also) as error:
-            raise InputError(f"{unit} {self.number}: {error}") from None
+        except InputError as error:
+            raise error.at(f"line {self.number}") from None
 
-    def __enter__(self) -> "Lines":
-        return self
 
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        self.file.close()
-        if isinstance(error, UnicodeError):
-            raise InputError(
-                f"this is not {self._encoding} text: name its encoding, such as --encoding gb18030 or utf-16"
+def _refuse_wide(line: str) -> None:
+    if max(map(len, _NUMBERS.findall(line)), default=0) > _LONGEST_FEATURE:
+        raise InputError(f"a line has far more values than the {MAX_DIM} that a feature may have")
+
+
+@contextmanager
+def open_lines(path: Path, hints: Hints, newline: str | None = "") -> Iterator[Lines]:
+    """With `newline=None` all line ends become "\\n", and are found sooner."""
+    try:
+        file = path.open(encoding=hints.encoding or "utf-8-sig", newline=newline)
+    except LookupError:
+        raise InputError(f"{hints.encoding!r} is not the name of a text encoding") from None
+    with file:
+        lines = Lines(file)
+        try:
+            next(lines.peek(), None)  # a matrix on one line is the usual way to be too wide
+            yield lines
+        except csv.Error as error:
+            raise InputError(f"line {lines.number}: {error}") from None
+        except UnicodeError:
+            cause = f"this is not {hints.encoding or 'utf-8'} text"
+            raise hints.error(
+                cause, "name its encoding, such as gb18030 or utf-16, with {encoding}"
             ) from None

@@ -1,6 +1,6 @@
 """Parquet, through pyarrow."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
@@ -8,7 +8,11 @@ from typing import IO, Any
 import numpy as np
 
 from facesieve.errors import InputError, needs_extra
-from facesieve.formats.columns import Columns, Hints, Settings, Stream, chunk_rows, find_layout
+from facesieve.formats.columns import Columns, Settings, Stream, chunk_rows, counted_from, gathered
+from facesieve.formats.hints import Hints
+from facesieve.formats.roles import SAMPLE_ROWS, find_layout
+from facesieve.formats.vectors import read_cell
+from facesieve.standard.features import as_features
 
 
 def _arrow() -> Any:
@@ -22,35 +26,39 @@ def read(path: Path, hints: Hints, labels: bool = False) -> Stream:
     try:
         # Without a buffer size, a whole row group is read at once, and that may be the whole file.
         with arrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
-            names, count, row = file.schema_arrow.names, file.metadata.num_rows, 0
-            layout = find_layout(names, hints, labels)
-            layout.confirm(names, labels)
-            roles = {role: names[place] for role, place in layout.roles.items()}
-            dimensions = [names[place] for place in layout.dimensions]
-            wanted = list(dict.fromkeys([*roles.values(), *dimensions]))
+            names = file.schema_arrow.names
+            roles, dimensions = find_layout(path, names, _first_rows(file), hints, labels)
+            wanted = dict.fromkeys(names[place] for place in [*roles.values(), *dimensions])
             feature = roles.pop("feature", None)
-            for batch in file.iter_batches(chunk_rows(1024), columns=wanted):
-                columns = {role: batch[name].to_pylist() for role, name in roles.items()}
-                if feature is not None:
-                    columns["feature"] = _lists(batch[feature], row)
-                elif dimensions:
-                    columns["feature"] = np.array([batch[name].to_numpy(False) for name in dimensions]).T
+            row = 0
+            for batch in file.iter_batches(chunk_rows(1024), columns=list(wanted)):
+                columns = {role: batch[names[place]].to_pylist() for role, place in roles.items()}
+                if dimensions:
+                    columns["feature"] = np.array([batch[names[at]].to_numpy(False) for at in dimensions]).T
+                with counted_from(row):
+                    parts = (
+                        [columns] if feature is None else _with_faces(columns, batch[names[feature]], hints)
+                    )
                 row += len(batch)
-                yield columns, row / count
+                yield from ((part, row / file.metadata.num_rows) for part in parts)
     except (arrow.ArrowException, UnicodeError, OSError) as error:
         if getattr(error, "errno", None):
             raise
         raise InputError(f"this is not a sound Parquet file: {error}") from None
 
 
-def _lists(column: Any, first: int) -> np.ndarray:
-    column = getattr(column, "storage", column)  # a tensor type wraps a list
-    if not hasattr(column, "value_lengths"):
-        raise InputError(f"the features must be lists of numbers, not {column.type}")
-    lengths = column.value_lengths().fill_null(0).to_numpy()
-    if (odd := (lengths != lengths[0]) | (lengths == 0)).any():
-        raise InputError(f"row {first + odd.argmax()} has {lengths[odd.argmax()]} values, unlike the others")
-    return column.flatten().to_numpy(False).reshape(len(column), -1)
+def _first_rows(file: Any) -> Iterator[Any]:
+    for batch in file.iter_batches(SAMPLE_ROWS):
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+
+def _with_faces(labels: Columns, cells: Any, hints: Hints) -> list[Columns]:
+    """Lists of numbers are taken all at once, and any other cells one by one."""
+    if hasattr(cells.type, "value_type") and _arrow().types.is_primitive(cells.type.value_type):
+        return [labels | {"feature": as_features(cells).values}]
+    rows = ([column[row] for column in labels.values()] for row in range(len(cells)))
+    faces = (read_cell(cell, hints) for cell in cells.to_pylist())
+    return list(gathered(list(labels), zip(rows, faces, strict=True)))
 
 
 def write(file: IO[bytes], stream: Iterable[Columns]) -> None:

@@ -9,25 +9,21 @@ from typing import Any
 
 from facesieve.errors import InputError
 from facesieve.formats import delimited
-from facesieve.formats.chunks import joined, to_chunk
-from facesieve.formats.columns import Columns, Hints, Settings, Stream, only
+from facesieve.formats.chunks import ChunkMaker, joined
+from facesieve.formats.columns import Columns, Settings, Stream
 from facesieve.formats.files import as_path, blamed
+from facesieve.formats.hints import Hints
 from facesieve.formats.kinds import KINDS, kind_of, side_file
 from facesieve.gallery import Chunk
 
 _LABEL_ENDINGS = [".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".npy"]
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def read_features(path: str | os.PathLike[str], **hints: Any) -> Chunk:
     """All of a file, as `(features, ids, subjects, tags)`, which is the order that `Gallery.add` takes.
 
-    Labels that the file lacks are None. The hints, all optional, are:
-
-    - `labels`: a side file with a row of labels for each feature.
-    - `id_column`, `subject_column`, `feature_column`: columns or arrays with unusual names.
-    - `tag_columns`: columns to read as tags.
-    - `raw`: `(dim, dtype, scalars)`, to read the file as the standard's raw records.
-    - `encoding`: that of text, if it is not UTF-8.
+    Labels that the file lacks are None. The `hints`, all optional, are the fields of `formats.Hints`.
     """
     return Source(path, Hints(**hints)).whole()
 
@@ -54,53 +50,42 @@ class Source:
         return joined(list(self))
 
     def _read(self, hints: Hints) -> Iterator[Chunk]:
-        row, first = 0, None
+        maker = None
         with blamed(self.path):
             for columns, self.done in _columns(self.path, hints):  # noqa: B020
-                if first is None:
-                    _require(columns, hints)
-                    self.settings = Settings.of(columns)
-                    first = only(columns, "model"), "id" in columns
-                if (
-                    Settings.of(columns) != self.settings
-                    or (only(columns, "model"), "id" in columns) != first
-                ):
-                    raise InputError(f"from row {row} on, the model, the settings or the use of ids changes")
-                yield to_chunk(columns, self.settings, row)
-                row += len(columns["feature"])
-            if first is None:
+                maker = maker or ChunkMaker(self.path, columns, hints)
+                self.settings = maker.settings
+                yield maker.make(columns)
+            if maker is None:
                 raise InputError("it holds no features")
-
-
-def _require(columns: Columns, hints: Hints) -> None:
-    asked = {"id": hints.id_column, "subject": hints.subject_column}
-    for role, name in (asked | {f"tag {name}": name for name in hints.tag_columns}).items():
-        if name is not None and role not in columns:
-            raise InputError(f"no column is named {name!r}")
 
 
 def _columns(path: Path, hints: Hints) -> Stream:
     if path.is_dir() or not path.exists():
         raise InputError("this is a folder, not a file of features" if path.is_dir() else "no such file")
+    if path.is_file() and path.stat().st_size < 1024 and path.read_bytes().startswith(_LFS_POINTER):
+        raise InputError("this is only a Git LFS pointer: `git lfs pull` fetches the file")
     kind = KINDS[".raw"] if hints.raw and path.suffix.lower() not in KINDS else kind_of(path)
-    labels = (
-        as_path(hints.labels) if hints.labels else None if kind.holds == "labels" else _beside(path, hints)
-    )
-    if labels is None:
+    if hints.labels:
+        labels = as_path(hints.labels)
+    elif kind.holds == "labels" or not (labels := _beside(path, hints)):
         return kind.read(path, hints)
     side = _labels(labels, hints)
     head = next(side, {})
     if not hints.raw and (settings := Settings.of(head)):
         hints = replace(hints, raw=(settings.dim, settings.dtype, settings.scalars))
-    return _with_labels(kind.read(path, hints), chain([head], side), labels)
+    # Both files may have a column1, and the side file's is meant.
+    met: dict[str, Any] = {f"{role}_column": None for role in ("id", "subject") if role in head}
+    return _with_labels(kind.read(path, replace(hints, **met)), chain([head], side), labels)
 
 
-def _beside(path: Path, hints: Hints) -> Path | None:
-    """faces.npy.csv, or else faces.csv if that holds labels and no features of its own."""
+def _beside(path: Path, hints: Hints) -> Any:
+    """faces.npy.csv, or else faces.csv if that holds labels and no features of its own, or else None."""
     if side_file(path).is_file():
         return side_file(path)
     sibling = path.with_suffix(".csv")
-    return sibling if sibling.is_file() and delimited.only_labels(sibling, hints) else None
+    with blamed(sibling):
+        return sibling if sibling.is_file() and delimited.only_labels(sibling, hints) else None
 
 
 def _labels(path: Path, hints: Hints) -> Iterator[Columns]:
@@ -112,20 +97,21 @@ def _labels(path: Path, hints: Hints) -> Iterator[Columns]:
 
 
 def _with_labels(stream: Stream, side: Iterator[Columns], path: Path) -> Stream:
-    held: Columns = {}
-    features = labels = start = 0  # rows taken from each file, and the row at which `held` starts
+    held: Columns = {}  # labels that wait for their features
+    given = waiting = 0  # rows of labels
     for columns, done in stream:
-        first, features = features, features + len(columns["feature"])
-        while labels < features:
-            if (more := next(side, None)) is None:
-                raise InputError(f"there are more features than the {labels} rows of labels in {path}")
-            count = max(map(len, more.values()), default=0)
-            held = {
-                role: held.get(role, [None] * (labels - start))[first - start :]
-                + more.get(role, [None] * count)
-                for role in held | more
-            }
-            labels, start = labels + count, first
-        yield columns | {role: cells[first - start : features - start] for role, cells in held.items()}, done
-    if labels > features or any(side):
-        raise InputError(f"there are {features} features, but more rows of labels in {path}")
+        count = len(columns["feature"])
+        while waiting < count:
+            if not (more := next(side, None)):
+                raise InputError(
+                    f"there are more features than the {given + waiting} rows of labels in {path}"
+                )
+            size = max(map(len, more.values()))
+            for role in held | more:
+                held[role] = held.get(role, [None] * waiting) + more.get(role, [None] * size)
+            waiting += size
+        yield columns | {role: cells[:count] for role, cells in held.items()}, done
+        held = {role: cells[count:] for role, cells in held.items()}
+        given, waiting = given + count, waiting - count
+    if waiting or any(side):
+        raise InputError(f"there are {given} features, but more rows of labels in {path}")
