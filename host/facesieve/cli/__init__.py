@@ -26,12 +26,15 @@ COMMANDS: list[str] = [
     "queries:identify",
     "galleries:add",
     "galleries:remove",
+    "people:subjects",
+    "people:rename",
     "galleries:export",
     "galleries:info",
     "galleries:check",
     "embed:embed",
     "track:track",
     "dedupe:dedupe",
+    "people:cluster",
     "evaluate:evaluate",
     "bench:bench",
     "devices:devices",
@@ -80,7 +83,7 @@ def run(arguments: Sequence[str]) -> int:
     except typer.TyperException as error:
         status, cause = error.exit_code, error.format_message()
     except FacesieveError as error:
-        status, cause = 2 if isinstance(error, InputError) else 1, str(error)
+        status, cause = 2 if isinstance(error, InputError) else 1, error.explain("shell")
     except BrokenPipeError:
         return 1
     except OSError as error:

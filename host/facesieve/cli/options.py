@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,6 +10,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, BadParameter, Option
 
 from facesieve.cli import remote
+from facesieve.errors import InputError
 
 Format = Annotated[Literal["table", "csv", "json", "jsonl"], Option("--format", help="How results print.")]
 Engine = Annotated[Literal["auto", "cpu", "card"], Option(help="What scans the gallery.")]
@@ -21,17 +23,21 @@ Local = Annotated[Path, Argument(metavar="GALLERY", help=f"{_ROWS}.", parser=rem
 Searched = Annotated[  # it arrives as a Path or a remote.Url
     str, Argument(metavar="GALLERY", help=f"{_ROWS}; or a served gallery's URL.", parser=remote.path_or_url)
 ]
-GalleryLabels = Annotated[Path | None, Option(help="Ids and subjects for GALLERY, if that is a file.")]
 
 Metric = Annotated[
     Literal["cosine", "euclidean", "normalized_euclidean"] | None,
     Option(help="By default the gallery's, or else cosine."),
 ]
-S = Annotated[float | None, Option("--s", help="A vendor's factor S on the distance.")]
-C = Annotated[float | None, Option("--c", help="A vendor's offset C on the distance.")]
+S = Annotated[float | None, Option("--s", help="A factor that calibrates the distance.")]
+C = Annotated[float | None, Option("--c", help="An offset that calibrates the distance.")]
 MaxDistance = Annotated[float | None, Option(help="The threshold; `facesieve evaluate` finds one.")]
 MinSimilarity = Annotated[float | None, Option(help="The threshold as 1 − distance, for cosine.")]
-Where = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Only rows with this tag. Repeatable.")]
+Where = Annotated[
+    list[str] | None,
+    Option(
+        metavar="CONDITION", help="Only rows whose tags pass, such as site=east or 'age>=18'. Repeatable."
+    ),
+]
 
 _HINTS = {
     "labels": Annotated[Path | None, Option(help="A side file with each feature's id and subject.")],
@@ -39,8 +45,23 @@ _HINTS = {
     "subject_column": Annotated[str | None, Option(help="The column of subjects, if not `subject`.")],
     "feature_column": Annotated[str | None, Option(help="The column of features, or their columns' prefix.")],
     "tag_columns": Annotated[list[str] | None, Option("--tag-column", help="A column of tags. Repeatable.")],
+    "scale_column": Annotated[str | None, Option(help="A column of scales to apply to the values.")],
+    "offset_column": Annotated[str | None, Option(help="A column of offsets to apply to the values.")],
+    "value_type": Annotated[str | None, Option(help="The type of values in bytes, hexadecimal or base64.")],
+    "dim": Annotated[int | None, Option(help="The dimension, where a file leaves it in doubt.")],
     "raw": Annotated[str | None, Option(metavar="DIM,TYPE,SCALARS", help="Raw records, such as 512,int8,1.")],
     "encoding": Annotated[str | None, Option(help="The encoding of text, if not UTF-8.")],
+}
+_GALLERY_HINTS = {
+    "gallery_labels": Annotated[Path | None, Option(help="--labels for GALLERY, if that is a file.")],
+    "gallery_id_column": Annotated[str | None, Option(help="--id-column for GALLERY.")],
+    "gallery_subject_column": Annotated[str | None, Option(help="--subject-column for GALLERY.")],
+    "gallery_feature_column": Annotated[str | None, Option(help="--feature-column for GALLERY.")],
+    "gallery_tag_columns": Annotated[
+        list[str] | None, Option("--gallery-tag-column", help="--tag-column for GALLERY.")
+    ],
+    "gallery_scale_column": Annotated[str | None, Option(help="--scale-column for GALLERY.")],
+    "gallery_offset_column": Annotated[str | None, Option(help="--offset-column for GALLERY.")],
 }
 
 
@@ -65,6 +86,18 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     return with_options(gathering, "hints", _HINTS)
 
 
+def reads_gallery_file(command: Callable[..., None]) -> Callable[..., None]:
+    """Beneath `reads_files`, give `command` the options of a second file, gathered into `gallery_hints`."""
+
+    @wraps(command)
+    def gathering(**arguments: Any) -> None:
+        own = {name.removeprefix("gallery_"): arguments.pop(name) for name in _GALLERY_HINTS}
+        own["tag_columns"] = own["tag_columns"] or ()
+        command(**arguments, gallery_hints=replace(arguments["hints"], **own, option_prefix="gallery-"))
+
+    return with_options(gathering, "gallery_hints", _GALLERY_HINTS)
+
+
 def with_options(gathering: Callable[..., None], gathered: str, kinds: dict[str, Any]) -> Callable[..., None]:
     """Show Typer the options `kinds` in place of the argument `gathered` of the command that is wrapped."""
     signature = inspect.signature(gathering, eval_str=True)  # Typer 0.29 leaves a made one's strings alone
@@ -79,6 +112,19 @@ def with_options(gathering: Callable[..., None], gathered: str, kinds: dict[str,
 def need_threshold(max_distance: float | None, min_similarity: float | None) -> None:
     if (max_distance is None) == (min_similarity is None):
         raise BadParameter("give one of --max-distance and --min-similarity; `facesieve evaluate` finds it")
+
+
+def where_in(gallery: Any, texts: list[str] | None) -> dict[str, Any] | None:
+    """The filter that `--where` options make. A key that no row has is more likely a slip than a question."""
+    from facesieve.gallery import Gallery
+    from facesieve.gallery.where import parse_where
+
+    where = parse_where(texts or ())
+    if isinstance(gallery, Gallery) and len(gallery):  # a served one may not let this token list its rows
+        for key in where:
+            if not len(gallery.find(where={key: {"!=": []}}, limit=1)):
+                raise InputError(f"no row has the tag {key!r}")
+    return where or None
 
 
 def pairs(texts: list[str] | None) -> dict[str, list[str]]:

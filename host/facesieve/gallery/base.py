@@ -42,6 +42,9 @@ class BaseGallery(ABC):
     """The methods of every gallery, wherever its rows are. `Gallery` documents the abstract ones."""
 
     dim: int
+    metric: str
+    s: float
+    c: float
 
     @abstractmethod
     def search(
@@ -122,7 +125,7 @@ class BaseGallery(ABC):
 
     def identify(
         self,
-        queries: Features | ArrayLike,
+        queries: Any,
         *,
         max_distance: float | None = None,
         min_similarity: float | None = None,
