@@ -22,7 +22,7 @@ import numpy as np
 
 import facesieve as fs
 from facesieve import formats
-from facesieve.gallery.store import sync
+from facesieve.gallery.storage.folder import flush_path
 from tests.bench.data import as_type, draw
 from tests.bench.gallery import held_bytes, names, peak_private_bytes, seconds
 from tests.bench.timing import burst, race
@@ -95,11 +95,11 @@ class Scene:
 
     def write_index(self, index):
         faiss.write_index(index, str(file := self.new("")))
-        sync(file)
+        flush_path(file)
 
     def write_rows(self):
         np.save(file := self.new(".npy"), self.rows)
-        sync(file)
+        flush_path(file)
 
     def some(self, count):
         """`count` rows, evenly spread, and others each time."""
@@ -223,7 +223,7 @@ def measure(scene, ours, peers, fills, once):
 
     def prepare():
         shutil.rmtree(scene.out, ignore_errors=True)
-        os.sync()
+        os.flush_path()
         if fills:
             # A virtual machine's host takes idle pages back, and their next use costs ten times as much.
             # Only the larger size would meet such pages, so use them just before.

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 import facesieve as fs
 from facesieve import formats
 from facesieve.cli import run
-from facesieve.formats import files
 from facesieve.formats.cells import csv_column, csv_line
 from facesieve.formats.chunks import joined
 from facesieve.gallery import Chunk
+from facesieve.gallery.storage import opening
 
 ENDINGS = ["npy", "npz", "csv", "tsv", "jsonl", "parquet", "fvecs", "raw"]
 NASTY = ["007", "=1+1", "'quoted", " padded ", 'a"b,c;d\te', "two\r\nlines", "-5", "李明", "id", "\ufeff@x"]
@@ -157,8 +157,8 @@ def test_a_killed_export_leaves_nothing(tmp_path, name):
 @pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 def test_what_a_killed_try_left_of_a_new_folder_is_deleted_but_not_a_running_one(tmp_path):
     def fill(then):
-        files.delete_abandoned(tmp_path / "a[1]")
-        with files.new_folder(tmp_path / "a[1]") as folder:
+        opening.delete_abandoned(tmp_path / "a[1]")
+        with opening.new_folder(tmp_path / "a[1]") as folder:
             fs.Gallery.create(folder, 2)
             then()
 

@@ -1,5 +1,4 @@
 import itertools
-import mmap
 import pickle
 
 import numpy as np
@@ -8,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import facesieve as fs
-from facesieve.gallery import Chunk, pending
+from facesieve.gallery import Chunk
 from facesieve.gallery.labels import clean_name
 from facesieve.golden import search as golden
 from facesieve.standard import METRICS
@@ -20,7 +19,7 @@ tag_dicts = st.dictionaries(texts, texts | st.integers(1 - 2**63, 2**63 - 1) | s
 
 @pytest.mark.parametrize("dtype", cases.TYPES)
 @pytest.mark.parametrize("metric", METRICS)
-def test_search_is_the_golden_one_across_segments_and_a_new_centre(new, dtype, metric):
+def test_search_is_the_golden_one_across_segments_and_new_axes(new, dtype, metric):
     features, queries = cases.make("common mean", dtype, 2500, 37, seed=1)
     gallery = new(37, metric=metric)
     for start, stop in itertools.pairwise([0, 1, 70, 900, 1500, 2500]):
@@ -151,9 +150,7 @@ def test_any_labels_come_back_from_a_search(labels):
     assert (found.ids.tolist(), found.subjects, found.tags) == (ids, cleaned, tags)
 
 
-@pytest.mark.parametrize("cached", [20, 1 << 18])
-def test_a_stream_finds_its_own_ids_and_subjects(rows, monkeypatch, cached):
-    monkeypatch.setattr(pending, "_CACHED", cached)
+def test_a_stream_finds_its_own_ids_and_subjects(rows):
     chunks = [Chunk(rows[n : n + 9], [f"r{n + i}" for i in range(9)], n % 135) for n in range(0, 270, 9)]
     gallery = fs.Gallery(16)
     for repeated in range(0, 270, 13):
@@ -277,7 +274,7 @@ def test_every_open_gallery_tells_its_engine_of_removals(tmp_path, rows):
     reader.search(rows[0])
     writer.compact()
     reader.search(rows[0])
-    assert reader.engine.forgotten == [[7], [7, 8, 9], []]
+    assert reader.engine.forgotten == [[7], [8, 9], []]
     reader.close()
     assert not reader.engine.closed  # it is the caller's
 
@@ -291,36 +288,9 @@ def test_segments_stay_few(rows):
     gallery = fs.Gallery(16, engine=Spy())
     gallery.add(rows + 1)
     assert len(scanned(gallery).segments) == 1
-    assert gallery.engine.forgotten == []  # the centre was chosen before anything was written
+    assert gallery.engine.forgotten == []  # the axes were fitted before anything was written
     gallery.add_chunks(Chunk(rows[:1000]) for _ in range(100))
     assert len(scanned(gallery).segments) <= 12
-
-
-@pytest.mark.parametrize("advice", [mmap.MADV_DONTNEED, -1], ids=["taken", "refused, as under mlockall"])
-def test_a_long_add_keeps_the_rows_that_it_has_paged_out(new, rows, monkeypatch, advice):
-    monkeypatch.setattr(mmap, "MADV_DONTNEED", advice)
-    gallery, many = new(16), np.tile(rows, (23, 1))
-    gallery.add(many)
-    assert np.array_equal(gallery.get(range(len(many))).values, many)
-
-
-def test_the_centre_does_not_describe_one_person(new):
-    random = np.random.default_rng(0)
-    face, crowd = random.normal(size=64), random.normal(size=(30_000, 64))
-    video = face + random.normal(size=(1500, 64))
-
-    def likeness(gallery):
-        return scanned(gallery).centre[:64] @ face / (face @ face)
-
-    labelled, unlabelled = (new(64, metric="euclidean", engine=Spy()) for _ in range(2))
-    labelled.add(np.vstack([video, crowd[:1100]]), subjects=["ann"] * 1500 + [None] * 1100)
-    assert abs(likeness(labelled)) < 0.05
-    unlabelled.add(video), unlabelled.add(crowd)
-    assert likeness(unlabelled) > 0.9  # nothing says that these rows are one person
-    unlabelled.remove(range(1500))
-    assert abs(likeness(unlabelled)) < 0.05
-    assert unlabelled.search(crowd[5], 1).ids == 1505
-    assert unlabelled.check() == []
 
 
 @pytest.mark.parametrize("none", [[], np.array([])], ids=["list", "array"])

@@ -18,7 +18,7 @@ from facesieve.standard import METRICS
 DIM = 5
 keys = st.integers(0, 11)
 subjects = st.sampled_from([None, "ann", "bo", "plumless", "buckeroo"])  # the last two have the same CRC
-values = st.sampled_from([1, "1", "é"])
+values = st.sampled_from(["x", "y", "é"])
 tags = st.dictionaries(st.sampled_from(["a", "b"]), values | st.lists(values, max_size=2))
 seeds = st.integers(0, 2**16)
 
@@ -147,7 +147,7 @@ class Machine(RuleBasedStateMachine):
     def has_the_same_rows(self):
         assert self.other.ids.tolist() == list(self.model)
         assert len(self.gallery) == len(self.model)
-        self.search(2, {"a": 1}, True, 0)  # the same filter each time, so that a stale mask would show
+        self.search(2, {"a": "x"}, True, 0)  # the same filter each time, so that a stale mask would show
         ids = list(self.model)[:: 1 + len(self.model) // 8]
         features, _, subjects, tags = self.other.lookup(ids)
         for i, id in enumerate(ids):

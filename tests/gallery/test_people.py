@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 import facesieve as fs
+from tests.bench import data
 
 ZOE = ["Zoë Lee", unicodedata.normalize("NFD", "Zoë Lee"), "Zoë Lee ", "Zoë\u00a0Lee", "\u200eZoë \t Lee"]
 
@@ -143,7 +144,7 @@ def test_results_as_subjects_similarities_and_a_data_frame(rows):
 
 @pytest.mark.parametrize("named", [True, False])
 def test_a_threshold_from_another_metric_draws_one_warning(caplog, named):
-    faces = np.load("tests/data/orl_dlib128.npy")
+    faces = np.repeat(data.draw(40, 128, "dlib128"), 10, axis=0) * np.float32(1.4)  # dlib's usual norm
     subjects = np.arange(400) // 10 if named else None
     for metric, warnings in ("euclidean", 0), ("cosine", 1):
         gallery = fs.Gallery(128, metric=metric)

@@ -40,8 +40,8 @@ def add(
     them. Photos are added as they are read, and the same command goes on from where it was interrupted.
     """
     from facesieve.cli import inputs
-    from facesieve.formats.files import delete_abandoned, new_folder
     from facesieve.gallery import Chunk, Gallery
+    from facesieve.gallery.storage.opening import delete_abandoned, new_folder
     from facesieve.standard import Space, convert
     from facesieve.standard.features import feature_dtype
 
@@ -142,17 +142,27 @@ def info(gallery: options.Folder, form: options.Format = "table") -> None:
         emit(about._fields, [about], "jsonl" if form == "json" else form)
 
 
-def check(gallery: options.Folder) -> None:
+def check(
+    gallery: options.Folder,
+    repair: Annotated[
+        bool, Option("--repair", help="Erase the damaged rows, and rebuild a damaged sketch.")
+    ] = False,
+) -> None:
     """Verify a gallery's checksums.
 
-    It prints a line for each damage and exits with 1 if there is any.
+    It prints a line for each damage, and exits with 1 if any remains.
     """
     from facesieve.cli import inputs
 
-    with inputs.open_folder(gallery) as found, progress("Checking") as show:
-        faults, count = found.check(lambda done, total: show(done / max(total, 1))), len(found)
-    for fault in faults:
-        print(printable(fault))
+    with inputs.open_folder(gallery, readonly=not repair) as found:
+        with progress("Checking") as show:
+            faults = found.check(lambda done, total: show(done / max(total, 1)))
+        for fault in faults:
+            print(printable(fault))
+        if faults and repair:
+            note(f"Erased {counted(found.repair(), 'damaged row')}.")
+            faults = found.check()
+        count = len(found)
     if faults:
         raise Exit(1)
     note(f"{gallery} is sound: {counted(count, 'row')}.")

@@ -1,17 +1,14 @@
 """Files that appear whole or not at all, for their owner alone."""
 
-import glob
 import os
 import secrets
-import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from facesieve.errors import InputError, StorageError
-from facesieve.gallery import store
-from facesieve.gallery.locks import FileLock
+from facesieve.gallery.storage.folder import flush, flush_path
 
 # The errors that mean a wrong path was given, and not that a disk failed.
 BAD_PATH = (FileExistsError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
@@ -48,7 +45,7 @@ def new_files(paths: Sequence[Path], overwrite: bool = False) -> Iterator[list[I
         yield list(files)
         for file in files:
             file.flush()
-            os.fsync(file.fileno())
+            flush(file.fileno())
         for file, partial in zip(files, partials, strict=True):
             if not partial.exists():  # a descriptor makes Python call linkat, which follows the link
                 os.link(f"{_DESCRIPTORS}/{file.fileno()}", partial, src_dir_fd=file.fileno())
@@ -58,36 +55,7 @@ def new_files(paths: Sequence[Path], overwrite: bool = False) -> Iterator[list[I
             if not overwrite:
                 path.touch(0o600, exist_ok=False)  # fails if the name was taken meanwhile
             partial.replace(path)
-    store.sync(folder)
-
-
-@contextmanager
-def new_folder(path: Path) -> Iterator[Path]:
-    """Where to make a folder that becomes `path` only if all goes well."""
-    path = store.as_path(path)  # as Gallery.create will read it
-    if path.exists():  # Gallery.create takes an empty one, which may be a mount point, and refuses the rest
-        yield path
-        return
-    with blamed(path):
-        (partial := _partial(path)).mkdir(0o700, parents=True)
-    with closing(FileLock(str(partial)).owned()) as in_use:
-        try:
-            next(in_use)
-            yield partial / "new"
-            (partial / "new").rename(path)
-            store.sync(path.parent)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
-
-
-def delete_abandoned(path: Path) -> None:
-    """Delete what killed processes left of a `new_folder` for `path`."""
-    path = store.as_path(path)
-    stem = glob.escape(str(path.parent / path.name[:_STEM]))
-    for left in glob.glob(f"{stem}.{'[0-9a-f]' * 16}.partial"):  # noqa: PTH207 - Path.glob can raise
-        with suppress(StorageError):  # another user's
-            if FileLock(left).is_free():
-                shutil.rmtree(left, ignore_errors=True)
+    flush_path(folder)
 
 
 def write_back(file: IO[bytes]) -> None:

@@ -5,5 +5,16 @@ from facesieve.gallery.duplicates import DuplicateBatch
 from facesieve.gallery.gallery import Gallery
 from facesieve.gallery.labels import Chunk
 from facesieve.gallery.matches import Match, Matches, Ranking
+from facesieve.gallery.storage.files import ReplacedError
 
-__all__ = ["BaseGallery", "Chunk", "DuplicateBatch", "Gallery", "Info", "Match", "Matches", "Ranking"]
+__all__ = [
+    "BaseGallery",
+    "Chunk",
+    "DuplicateBatch",
+    "Gallery",
+    "Info",
+    "Match",
+    "Matches",
+    "Ranking",
+    "ReplacedError",
+]

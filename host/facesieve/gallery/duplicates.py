@@ -9,14 +9,16 @@ import numpy as np
 
 from facesieve.errors import InputError
 from facesieve.gallery.cluster import Links
-from facesieve.gallery.journal import Journal
 from facesieve.gallery.labels import Name
-from facesieve.gallery.snapshot import Snapshot
-from facesieve.sieve import Engine
+from facesieve.gallery.scanner import Scanner
+from facesieve.gallery.storage import lookup
+from facesieve.gallery.storage.index import distinct
+from facesieve.gallery.storage.snapshot import Snapshot
+from facesieve.native.jit import frozen
 
 Pair = tuple[Name, Name, float]
-_BATCH = 256
-_MOST_HITS = 1 << 18  # batches shrink when they find more than this
+_BATCH = 256  # queries
+_MOST_HITS = 1 << 18  # of a batch, unless it has one query
 
 
 class DuplicateBatch(NamedTuple):
@@ -34,38 +36,45 @@ class Job(NamedTuple):
     where: object  # a plain filter, or None
 
 
-def batches(
-    journal: Journal, engine: Engine, job: Job, members: Callable[[Snapshot], np.ndarray], resume: str | None
-) -> Iterator[DuplicateBatch]:
-    """`members` gives the mask of the rows that take part."""
+class _Step(NamedTuple):
+    links: Links  # the pairs whose later row is in the step
+    stop: int  # the row after its last
+    next_size: int
 
-    def pairs(snapshot: Snapshot, rows: slice) -> tuple[list[Pair], int]:
-        links = _links(snapshot, engine, members(snapshot), rows, job.limit)
-        earlier, later, distances = links
+
+def batches(scanner: Scanner, job: Job, resume: str | None) -> Iterator[DuplicateBatch]:
+    def pairs(snapshot: Snapshot, start: int, stop: int) -> tuple[list[Pair], _Step]:
+        step = _step(scanner, snapshot, scanner.mask(snapshot, job.where), start, stop, job.limit)
+        earlier, later, distances = step.links
         if job.across_subjects:
-            keep = (snapshot.groups[earlier] != snapshot.groups[later]) | (snapshot.groups[later] == 0)
+            groups = [snapshot.entries(rows)[1]["group"] for rows in (earlier, later)]
+            keep = (groups[0] != groups[1]) | (groups[1] == 0)
             earlier, later, distances = earlier[keep], later[keep], distances[keep]
-        found = snapshot.values("ids", earlier), snapshot.values("ids", later), distances.tolist()
-        return list(zip(*found, strict=True)), len(links.distances)
+        ids = (lookup.field_of(snapshot, "ids", rows) for rows in (earlier, later))
+        return list(zip(*ids, distances.tolist(), strict=True)), step
 
-    with closing(journal.store.pins.shared()) as pin:
-        next(pin)  # rows keep their numbers, so the caller may remove some as it goes
-        state = journal.read_long(lambda snapshot: snapshot.state)  # once an earlier compaction has ended
+    store = scanner.store
+    with closing(store.pinned()) as pin:
+        next(pin)  # so the caller may remove rows as it goes
+        state = store.current().state
         name = f"{zlib.crc32(repr((state.generation, *job)).encode()):08x}"
         given, _, place = (f"{name}-0" if resume is None else str(resume)).partition("-")
         if given != name or not place.isdecimal() or int(place) > state.rows:
             raise InputError("cannot resume: the settings differ, or the gallery has been compacted since")
         start, size = int(place), _BATCH
         while start < state.rows:
-            stop = min(start + size, state.rows)
-            found, hits = journal.read(pairs, slice(start, stop))
-            yield DuplicateBatch(found, _comparisons(stop), _comparisons(state.rows), f"{name}-{stop}")
-            start, size = stop, _next_size(size, hits)
+            # Every row in a pair has been verified, so it does not matter what else is erased meanwhile.
+            found, step = store.read(pairs, start, min(start + size, state.rows), stands=lambda _: True)
+            scanner.follow()
+            yield DuplicateBatch(
+                found, _comparisons(step.stop), _comparisons(state.rows), f"{name}-{step.stop}"
+            )
+            start, size = step.stop, step.next_size
 
 
 def graph(
+    scanner: Scanner,
     snapshot: Snapshot,
-    engine: Engine,
     members: np.ndarray,
     limit: float,
     progress: Callable[[int, int], object],
@@ -73,26 +82,30 @@ def graph(
     """Every pair of the rows in the mask `members` that is within `limit`, as row numbers."""
     start, size = 0, _BATCH
     while start < len(members):
-        stop = min(start + size, len(members))
-        yield (links := _links(snapshot, engine, members, slice(start, stop), limit))
-        progress(_comparisons(stop), _comparisons(len(members)))
-        start, size = stop, _next_size(size, len(links.distances))
+        step = _step(scanner, snapshot, members, start, min(start + size, len(members)), limit)
+        yield step.links
+        progress(_comparisons(step.stop), _comparisons(len(members)))
+        start, size = step.stop, step.next_size
 
 
-def _links(snapshot: Snapshot, engine: Engine, members: np.ndarray, rows: slice, limit: float) -> Links:
-    """The pairs whose later row is among `rows`."""
-    queries = rows.start + np.flatnonzero(members[rows])
+def _step(
+    scanner: Scanner, snapshot: Snapshot, members: np.ndarray, start: int, stop: int, limit: float
+) -> _Step:
+    """Search for the rows from `start` on: up to `stop`, or fewer if they have too many hits."""
+    queries = start + np.flatnonzero(members[start:stop])
     mask = np.zeros(len(members), bool)
-    mask[: rows.stop] = members[: rows.stop]
-    mask.flags.writeable = False
-    hits = engine.search(snapshot.rows, snapshot.features(queries), None, limit, mask, None)
+    mask[:stop] = members[:stop]
+    most_each = _MOST_HITS // len(queries) if len(queries) > 1 else None
+    hits = scanner.scan(snapshot, snapshot.features(queries), most_each, limit, frozen(mask))
+    most_found = int(hits.counts.max(initial=0))
+    if most_found == most_each:  # there may be more
+        return _step(scanner, snapshot, members, start, start + max(1, (stop - start) // 4), limit)
+
+    snapshot.verify(distinct(hits.rows))
     later = queries[hits.queries]
     keep = hits.rows < later
-    return Links(hits.rows[keep], later[keep], hits.distances[keep])
-
-
-def _next_size(size: int, hits: int) -> int:
-    return max(1, min(_BATCH, _MOST_HITS * size // max(1, hits)))
+    next_size = max(1, min(_BATCH, _MOST_HITS // max(1, 2 * most_found)))
+    return _Step(Links(hits.rows[keep], later[keep], hits.distances[keep]), stop, next_size)
 
 
 def _comparisons(rows: int) -> int:

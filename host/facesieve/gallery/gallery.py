@@ -1,13 +1,11 @@
-"""The gallery that users hold. It checks their arguments and leaves the rest to a journal and an engine."""
+"""The gallery that users hold. It turns their arguments into plain values, for a store and a scanner."""
 
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from functools import cached_property, partial
-from itertools import chain
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,25 +14,25 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from facesieve.engines import resolve
 from facesieve.errors import InputError
-from facesieve.gallery import catalogue, duplicates, labels
-from facesieve.gallery.audit import audit
+from facesieve.gallery import duplicates, labels
 from facesieve.gallery.base import BaseGallery, Info, check_k, check_limit, distance_limit, need_threshold
-from facesieve.gallery.catalogue import FORMAT, State
 from facesieve.gallery.cluster import cluster
-from facesieve.gallery.draft import Draft, check_model
 from facesieve.gallery.duplicates import DuplicateBatch, Pair
-from facesieve.gallery.filters import Filters, TagTable
-from facesieve.gallery.journal import Journal
+from facesieve.gallery.fingerprints import Fingerprints
 from facesieve.gallery.labels import Chunk, Name
-from facesieve.gallery.marks import MARK, encode_tags
 from facesieve.gallery.matches import Matches, StoredMatches
-from facesieve.gallery.records import JSON, MARKS
-from facesieve.gallery.snapshot import NONE, Snapshot
-from facesieve.gallery.store import CATALOGUE, FolderStore, MemoryStore, Store, as_path
+from facesieve.gallery.scanner import Scanner
+from facesieve.gallery.search import Query, Search
+from facesieve.gallery.storage import audit, format1, layout, lookup, opening
+from facesieve.gallery.storage.index import NO_ROWS, distinct
+from facesieve.gallery.storage.locks import Result
+from facesieve.gallery.storage.snapshot import Snapshot
+from facesieve.gallery.storage.state import FORMAT, State
+from facesieve.gallery.storage.store import Store
+from facesieve.gallery.storage.transaction import Transaction
 from facesieve.gallery.tags import tag_rows, updated_tags
-from facesieve.gallery.thresholds import ThresholdWatch
 from facesieve.gallery.where import plain_where
-from facesieve.sieve import Engine, Hits
+from facesieve.sieve import Engine
 from facesieve.standard import Features, Space, check_calibration
 
 Folder = str | os.PathLike[str]
@@ -58,7 +56,8 @@ class Gallery(BaseGallery):
         c: float = 0.0,
         engine: str | Engine = "auto",
     ) -> None:
-        self._attach(MemoryStore(), engine, _first_state(dim, dtype, metric, model, s, c))
+        state = _first_state(dim, dtype, metric, model, s, c)
+        self._attach(lambda: opening.in_memory(state), engine)
 
     @classmethod
     def create(
@@ -74,51 +73,60 @@ class Gallery(BaseGallery):
     ) -> Gallery:
         """An empty gallery in a new or empty folder."""
         state = _first_state(dim, dtype, metric, model, s, c)
-        with FolderStore.create(path) as store:
-            return cls.__new__(cls)._attach(store, engine, state)
+        return cls.__new__(cls)._attach(lambda: opening.create(path, state), engine)
 
     @classmethod
     def open(cls, path: Folder, readonly: bool = False, engine: str | Engine = "auto") -> Gallery:
         """The gallery in a folder. Many processes may have it open, and each sees the others' writes."""
-        return cls.__new__(cls)._attach(FolderStore(path, readonly), engine)
+        return cls.__new__(cls)._attach(lambda: opening.open_folder(path, readonly), engine)
 
     @staticmethod
     def exists(path: Folder) -> bool:
         """Whether `path` is a gallery's folder."""
-        return os.path.isfile(as_path(path) / CATALOGUE)  # noqa: PTH113 - Path.is_file can raise
+        return opening.exists(path)
+
+    @staticmethod
+    def destroy(path: Folder) -> None:
+        """Erase the gallery in a folder, and delete the folder unless other files are in it."""
+        opening.destroy(path)
 
     def close(self) -> None:
         """Let go of the files, and of the engine unless the caller made it. Every write is already saved."""
-        if vars(self).pop("_journal", None) is not None and self._owns_engine:
+        if vars(self).pop("_scanner", None) is not None and self._owns_engine:
             self.engine.close()
 
     @property
     def dtype(self) -> np.dtype | None:
-        return self._journal.read(lambda snapshot: snapshot.space.dtype if snapshot.state.dtype else None)
+        return self._read(lambda snapshot: snapshot.space.dtype if snapshot.state.dtype else None)
 
     @property
     def model(self) -> str | None:
-        return self._journal.read(lambda snapshot: snapshot.state.model)
+        return self._read(lambda snapshot: snapshot.state.model)
+
+    @property
+    def erased_until(self) -> float:
+        """A Unix time: no row that has been removed was added later. It is 0 if none has been removed."""
+        return self._read(lambda snapshot: snapshot.state.erased_until)
 
     @property
     def ids(self) -> np.ndarray:
         """Every id, in order of insertion: int64, or objects for strings."""
-        return self._journal.read(
-            lambda snapshot: np.concatenate([*map(snapshot.id_array, chain([NONE], snapshot.pieces()))])
-        )
+        return self.find()
 
     def __len__(self) -> int:
-        return self._journal.read(len)
+        return self._read(len)
 
     def __contains__(self, id: object) -> bool:
-        journal = self._journal
-        try:
-            return journal.read(lambda snapshot: bool(snapshot.find("ids", snapshot.checked("ids", [id]))[1]))
-        except InputError:
-            return False
+        def has(snapshot: Snapshot) -> bool:
+            try:
+                return len(_rows_named(snapshot, "ids", [id])) > 0
+            except InputError:
+                return False
+
+        return self._read(has)
 
     def __repr__(self) -> str:
-        content = f"{len(self)} × {self.dim} {self.dtype}" if "_journal" in vars(self) else "closed"
+        content = f"{len(self)} × {self.dim} {self.dtype}" if "_scanner" in vars(self) else "closed"
         return f"Gallery({content}, {self.metric}, in {self.path or 'memory'})"
 
     def __reduce__(self) -> Any:
@@ -128,7 +136,7 @@ class Gallery(BaseGallery):
 
     def info(self) -> Info:
         """The settings, and counts of what the gallery holds."""
-        return self._journal.read(_info)
+        return self._read(_info)
 
     def search(
         self,
@@ -147,8 +155,13 @@ class Gallery(BaseGallery):
         pass it, as in `{"site": ["east", "west"], "age": {">=": 18}}`, and `subjects` keeps the rows of those
         subjects. `per_subject` gives only each subject's best row.
         """
-        k, limit = check_k(k), distance_limit(self.metric, max_distance, min_similarity)
-        return self._journal.read(self._search, self._batch(queries), k, limit, where, subjects, per_subject)
+        k = check_k(k)
+        limit = distance_limit(self.metric, max_distance, min_similarity)
+        query = Query(
+            self._batch(queries), k, limit, _plain(where), _listed(subjects, "subjects"), per_subject
+        )
+        hits, records = Search(self._scanner, query).answer()
+        return StoredMatches(hits, k, self.metric, records)
 
     def add(
         self,
@@ -164,30 +177,56 @@ class Gallery(BaseGallery):
         is a column. With `replace`, a row takes the place of any that has its id, which is erased.
         """
         chunk = self._chunk(Chunk(features, ids, subjects, tags))
-        return self._journal.write(lambda draft: draft.add(chunk, replace))
+        return self._write(lambda transaction: transaction.add(chunk, replace))
 
     def add_chunks(self, chunks: Iterable[Chunk], replace: bool = False) -> int:
         """Add a stream of any length as one write, all or nothing, and return how many rows it had."""
-        if not isinstance(chunks, Iterable):
-            raise InputError(f"add_chunks takes an iterable of Chunk, not {type(chunks).__name__}")
-        stream = (self._chunk(each if isinstance(each, Chunk) else Chunk(each)) for each in chunks)
-        return self._journal.write(lambda draft: sum(len(draft.add(chunk, replace)) for chunk in stream))
+        stream = self._stream(chunks)
+        return self._write(lambda transaction: sum(len(transaction.add(chunk, replace)) for chunk in stream))
+
+    def apply_changes(self, remove: Any = (), add: Iterable[Chunk] = (), next_id: int = 0) -> None:
+        """As one write, remove some ids, add or replace some rows, and raise the next default id."""
+        ids, stream = labels.listed(remove, "ids"), self._stream(add)
+
+        def change(transaction: Transaction) -> None:
+            transaction.remove(_rows_named(transaction.snapshot, "ids", ids))
+            for chunk in stream:
+                transaction.add(chunk, replace=True)
+            transaction.skip_ids_below(next_id)
+
+        self._write(change)
 
     def get(self, ids: Any) -> Features:
         """The features as they were stored: shape (d,) for a lone id, and (n, d) for a list."""
-        features = self._journal.read(lambda snapshot: snapshot.features(snapshot.rows_of("ids", ids)))
+        wanted = labels.listed(ids, "ids")
+        features = self._read(lambda snapshot: snapshot.features(lookup.rows_of_ids(snapshot, wanted)))
         return features[0] if labels.is_single(ids) else features
 
     def lookup(self, ids: Any) -> Chunk:
         """The (n, d) features of some ids, with their subjects and tags."""
-        return self._journal.read(lambda snapshot: snapshot.chunk(snapshot.rows_of("ids", ids)))
+        wanted = labels.listed(ids, "ids")
+        return self._read(lambda snapshot: snapshot.chunk(lookup.rows_of_ids(snapshot, wanted)))
+
+    def subjects_of(self, ids: Any) -> list[Name | None]:
+        """The subjects of those of `ids` that the gallery has with sound labels, in order of insertion."""
+        wanted = labels.listed(ids, "ids")
+
+        def subjects(snapshot: Snapshot) -> list[Name | None]:
+            found = lookup.find(snapshot, "ids", lookup.checked(snapshot, "ids", wanted))
+            return lookup.field_of(snapshot, "subjects", found.rows)
+
+        return self._read(subjects)
+
+    def fingerprints(self) -> Fingerprints:
+        """A number for each row that is the same in any gallery that holds that row."""
+        return self._read(Fingerprints)
 
     def chunks(self) -> Iterator[Chunk]:
         """Every row of one state, in order of insertion. Writers wait until the stream ends or is closed."""
-        journal = self._journal
-        with closing(journal.turn()) as turn:
-            next(turn)
-            snapshot = journal.current()
+        store = self._scanner.store
+        with closing(store.no_writes()) as hold:
+            next(hold)
+            snapshot = store.current()
             yield from map(snapshot.chunk, snapshot.pieces())
 
     def subjects(self, after: Name | None = None, limit: int | None = None) -> list[tuple[Name, int]]:
@@ -195,14 +234,7 @@ class Gallery(BaseGallery):
 
         For a page of at most `limit`, give the last subject of the page before as `after`.
         """
-        limit = check_limit(limit)
-
-        def page(snapshot: Snapshot) -> list[tuple[Name, int]]:
-            counts = Counter(snapshot.values("subjects", np.flatnonzero(snapshot.groups)))
-            last = None if after is None else snapshot.checked("subjects", [after])[0]
-            return sorted(each for each in counts.items() if last is None or each[0] > last)[:limit]
-
-        return self._journal.read(page)
+        return self._read(lookup.subjects_page, after, check_limit(limit))
 
     def find(
         self, subjects: Any = None, where: Any = None, *, after: Name | None = None, limit: int | None = None
@@ -211,15 +243,15 @@ class Gallery(BaseGallery):
 
         For a page of at most `limit`, give the last id of the page before as `after`.
         """
-        limit = check_limit(limit)
+        subjects, where, limit = _listed(subjects, "subjects"), _plain(where), check_limit(limit)
 
         def page(snapshot: Snapshot) -> np.ndarray:
             among = None if subjects is None else _rows_named(snapshot, "subjects", subjects)
-            start = 0 if after is None else snapshot.rows_of("ids", [after])[0] + 1
-            rows = start + np.flatnonzero(self._mask(snapshot, where, among)[start:])
-            return snapshot.id_array(rows[:limit])
+            start = 0 if after is None else int(lookup.rows_of_ids(snapshot, [after])[0]) + 1
+            mask = self._scanner.mask(snapshot, where, among)
+            return lookup.ids_of(snapshot, _first_true(mask, start, limit))
 
-        return self._journal.read(page)
+        return self._read(page)
 
     def update(self, ids: Any, subjects: Any = None, tags: Any = None, merge: bool = False) -> None:
         """Replace the subjects or the tags of some rows. `[None]` clears a subject, and `{}` the tags.
@@ -231,14 +263,15 @@ class Gallery(BaseGallery):
         ids = labels.listed(ids, "ids")
         subjects, given = labels.per_row(subjects, len(ids), "subjects"), tag_rows(tags, len(ids))
 
-        def change(draft: Draft) -> None:
+        def change(transaction: Transaction) -> None:
+            rows = lookup.rows_of_ids(transaction.snapshot, ids)
             new = None
             if given is not None:
-                old = draft.records(draft.rows_of("ids", ids)).field("tags")
+                old = lookup.field_of(transaction.snapshot, "tags", rows)
                 new = [updated_tags(*each, merge) for each in zip(old, given, strict=True)]
-            draft.update(ids, subjects, new)
+            transaction.relabel(rows, subjects, new)
 
-        self._journal.write(change)
+        self._write(change)
 
     def rename(self, subjects: Any, to: Name) -> int:
         """Give all the rows of one or more subjects to the subject `to`, and return how many they are.
@@ -247,13 +280,14 @@ class Gallery(BaseGallery):
         """
         if labels.is_missing(to) or not labels.is_single(to):
             raise InputError("rename takes one new subject")
+        subjects = labels.listed(subjects, "subjects")
 
-        def change(draft: Draft) -> int:
-            rows = draft.rows_of("subjects", subjects)
-            draft.update(draft.id_array(rows), to, None)
+        def change(transaction: Transaction) -> int:
+            rows = lookup.rows_of_subjects(transaction.snapshot, subjects)
+            transaction.relabel(rows, [to] * len(rows), None)
             return len(rows)
 
-        return self._journal.write(change)
+        return self._write(change)
 
     def remove(self, ids: Any = None, subjects: Any = None, where: Any = None) -> int:
         """Erase the rows with these ids and all the rows of these subjects, and return how many.
@@ -261,19 +295,24 @@ class Gallery(BaseGallery):
         With `where`, only those that pass it are erased. By itself, it erases every row that does.
         """
         named = ids is not None or subjects is not None
-        where = None if where is None else plain_where(where)
+        ids, subjects, where = _listed(ids, "ids"), _listed(subjects, "subjects"), _plain(where)
         if not (named or where):
             raise InputError("remove needs ids or subjects, or a where with a condition")
 
-        def erase(draft: Draft) -> int:
-            if where is None:
-                return draft.remove(ids, subjects)
-            among = np.append(_rows_named(draft, "ids", ids), _rows_named(draft, "subjects", subjects))
-            rows = np.flatnonzero(self._mask(draft, where, among if named else None))
-            draft.verify(rows)
-            return draft.remove(draft.id_array(rows), None)
+        def erase(transaction: Transaction) -> int:
+            snapshot = transaction.snapshot
+            rows = distinct(
+                np.append(_rows_named(snapshot, "ids", ids), _rows_named(snapshot, "subjects", subjects))
+            )
+            if where is not None:
+                # Damaged tags could hide a row from the filter, or have the wrong one erased.
+                for piece in [rows] if named else snapshot.pieces():
+                    snapshot.verify(piece, features_too=False)
+                rows = np.flatnonzero(self._scanner.mask(snapshot, where, rows if named else None))
+            transaction.remove(rows)
+            return len(rows)
 
-        return self._journal.write(erase)
+        return self._write(erase)
 
     def duplicates(
         self,
@@ -308,10 +347,9 @@ class Gallery(BaseGallery):
         """`duplicates` in steps, each with the progress so far and a cursor to `resume` from."""
         need_threshold(max_distance, min_similarity)
         limit = distance_limit(self.metric, max_distance, min_similarity)
-        self._journal.read(self._check_threshold, limit)
-        job = duplicates.Job(limit, bool(across_subjects), None if where is None else plain_where(where))
+        self._read(self._scanner.watch.check, limit)
         return duplicates.batches(
-            self._journal, self.engine, job, partial(self._mask, where=job.where), resume
+            self._scanner, duplicates.Job(limit, bool(across_subjects), _plain(where)), resume
         )
 
     def cluster(
@@ -328,52 +366,63 @@ class Gallery(BaseGallery):
         """
         need_threshold(max_distance, min_similarity)
         limit = distance_limit(self.metric, max_distance, min_similarity)
+        scanner = self._scanner
 
         def numbers(snapshot: Snapshot) -> np.ndarray:
-            self._check_threshold(snapshot, limit)
-            members = self._mask(snapshot, where)
-            links = duplicates.graph(snapshot, self.engine, members, limit, progress or (lambda *_: None))
+            scanner.watch.check(snapshot, limit)
+            members = scanner.mask(snapshot, where)
+            links = duplicates.graph(scanner, snapshot, members, limit, progress or _ignore)
             return cluster(links, members, snapshot.space, limit)
 
-        return self._journal.read_long(numbers)
+        return scanner.store.read_long(numbers)
 
     def save(self, path: Folder) -> None:
         """Copy one state of the gallery into a new or empty folder. Searches go on; writers wait."""
-
-        def copy(snapshot: Snapshot) -> None:
-            with FolderStore.create(path) as store:
-                Journal(store, self.engine).create(snapshot.state.emptied(), snapshot)
-
-        self._journal.read_long(copy)
+        self._scanner.store.read_long(opening.save, path)
 
     def compact(self) -> None:
-        """Reclaim the space of removed rows now. It happens by itself once they are a quarter of all."""
-        self._journal.compact()
+        """Reclaim the space of removed rows now. It also happens by itself, once they are many."""
+        self._scanner.store.compact()
+        self._scanner.follow()
 
     def check(self, progress: Callable[[int, int], object] | None = None) -> list[str]:
-        """Verify every checksum, calling `progress(done, total)`, and return a line for each damaged file."""
-        return self._journal.read_long(lambda snapshot: audit(snapshot, progress or (lambda *_: None)))
+        """Verify every checksum, calling `progress(done, total)`, and return a line for each fault."""
+        return self._scanner.store.read_long(audit.audit, progress or _ignore)
+
+    def repair(self) -> int:
+        """Erase every damaged row, rebuild a damaged sketch, and return how many rows were erased."""
+        return self._write(audit.repair)
 
     @cached_property
-    def _journal(self) -> Journal:
+    def _scanner(self) -> Scanner:
         """An open gallery has an attribute that hides this."""
         raise InputError("the gallery is closed")
 
-    def _attach(self, store: Store, engine: str | Engine, state: State | None = None) -> Gallery:
-        self.engine = resolve(engine)
-        self.path: Path | None = store.path
+    def _attach(self, open_store: Callable[[], Store], engine: str | Engine) -> Gallery:
+        self.engine = resolve(engine)  # first, so that a wrong name leaves no folder behind
         self._owns_engine = self.engine is not engine
-        self._filters, self._watch = Filters(), ThresholdWatch()
-        self._journal = Journal(store, self.engine)
         try:
-            if state is not None:
-                self._journal.create(state)
-            state = self._journal.open()
+            store = open_store()
+            self._scanner = Scanner(store, self.engine)
         except BaseException:
-            self.close()
+            if self._owns_engine:
+                self.engine.close()
             raise
+        state = store.latest.state
+        self.path: Path | None = store.files.path
         self.dim, self.metric, self.s, self.c = state.dim, state.metric, state.s, state.c
         return self
+
+    def _read(self, job: Callable[..., Result], *args: Any) -> Result:
+        """`job` may run more than once, so it must be given nothing that can be used up."""
+        result = self._scanner.store.read(job, *args)
+        self._scanner.follow()
+        return result
+
+    def _write(self, job: Callable[[Transaction], Result]) -> Result:
+        result = self._scanner.store.write(job)
+        self._scanner.follow()
+        return result
 
     def _batch(self, queries: Any) -> Features:
         if type(queries) is np.ndarray and queries.size:  # the usual case, by the shortest way
@@ -385,79 +434,63 @@ class Gallery(BaseGallery):
         features = self._features(given.features)
         return Chunk(features, given.ids, given.subjects, tag_rows(given.tags, len(features)))
 
-    def _mask(self, snapshot: Snapshot, where: Any, among: np.ndarray | None = None) -> np.ndarray:
-        """A read-only bool for each row: whether it is live, passes `where` and is `among` these rows."""
-        passing = snapshot.live if where is None else self._filters.mask(where, _tag_table(snapshot))
-        if among is None:
-            return passing
-        mask = np.zeros(len(passing), bool)
-        mask[among] = passing[among]
-        mask.flags.writeable = False
-        return mask
+    def _stream(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        if not isinstance(chunks, Iterable):
+            raise InputError(f"add_chunks takes an iterable of Chunk, not {type(chunks).__name__}")
+        return (self._chunk(each if isinstance(each, Chunk) else Chunk(each)) for each in chunks)
 
-    def _check_threshold(self, snapshot: Snapshot, limit: float) -> None:
-        self._watch.check(limit, snapshot.space, snapshot.live, snapshot.groups, snapshot.rows.read)
 
-    def _search(
-        self,
-        snapshot: Snapshot,
-        queries: Features,
-        k: int | None,
-        limit: float,
-        where: Any,
-        subjects: Any,
-        per_subject: bool,
-    ) -> Matches:
-        state = snapshot.state
-        _check_queries(snapshot, queries)
-        self._check_threshold(snapshot, limit)
-        mask = None
-        if state.removed or where is not None or subjects is not None:
-            mask = self._mask(
-                snapshot, where, None if subjects is None else snapshot.rows_of("subjects", subjects)
-            )
-        if live := state.rows - state.removed:
-            groups = snapshot.groups if per_subject and state.groups else None
-            most = k if k and k < live else None
-            hits = self.engine.search(snapshot.rows, queries, most, limit, mask, groups)
-        else:
-            hits = Hits.empty(len(queries), "none")
-        ids = None if state.id_type == "str" else snapshot.ids[hits.rows]
-        return StoredMatches(hits, k, state.metric, ids, snapshot.records(hits.rows))
+def _ignore(done: int, total: int) -> None:
+    pass
+
+
+def _plain(where: Any) -> Any:
+    return None if where is None else plain_where(where)
+
+
+def _listed(given: Any, what: str) -> Any:
+    return None if given is None else labels.listed(given, what)
 
 
 def _rows_named(snapshot: Snapshot, field: str, given: Any) -> np.ndarray:
-    """The rows of those ids or subjects that the gallery has."""
-    return NONE if given is None else snapshot.find(field, snapshot.checked(field, given))[0]
+    """The rows of those ids or subjects that the gallery has, damaged ones included."""
+    if given is None:
+        return NO_ROWS
+    return lookup.find(snapshot, field, lookup.checked(snapshot, field, given)).all_rows()
 
 
-def _tag_table(snapshot: Snapshot) -> TagTable:
-    """Format 1 has no marks that a range can use, so they are made from its JSON."""
-    if "tag_table" not in vars(snapshot):
-        state, salt = snapshot.state, snapshot.state.salt.encode()
-        tags = snapshot.records(np.arange(state.rows)).field("tags")
-        marks = [each for each, _ in encode_tags(tags, salt)]
-        edges = np.cumsum([0, *map(len, marks)]) // MARK.itemsize
-        table = np.frombuffer(b"".join(marks), MARK)
-        vars(snapshot)["tag_table"] = TagTable(
-            (state.stem, state.updates), salt, table, edges[:-1], edges[1:], snapshot.live, state.removed
-        )
-    return vars(snapshot)["tag_table"]
+def _first_true(mask: np.ndarray, start: int, limit: int | None) -> np.ndarray:
+    """The first `limit` places from `start` on. It looks little further than it must."""
+    reach = len(mask) if limit is None else limit
+    while True:
+        places = np.flatnonzero(mask[start : start + reach])
+        if start + reach >= len(mask) or len(places) >= (limit or 0):
+            return start + places[:limit]
+        reach *= 4
 
 
 def _info(snapshot: Snapshot) -> Info:
-    state, spans = snapshot.state, snapshot.spans
+    state = snapshot.state
+    starts, stops = snapshot.mark_spans
+    sketch_files = layout.sketch_files(state) if snapshot.sketches else []
     return Info(
-        *(len(snapshot), state.dim, state.dtype, state.metric, state.s, state.c, state.model),
+        rows=len(snapshot),
+        dim=state.dim,
+        dtype=state.dtype,
+        metric=state.metric,
+        s=state.s,
+        c=state.c,
+        model=state.model,
         rounds=state.rounds,
         scalars=2 if state.has_offset else int(state.has_scale),
         id_type=state.id_type,
         subject_type=state.subject_type,
-        subjects=int(np.count_nonzero(snapshot.groups_in_use())),
-        tagged=int(np.count_nonzero(spans[:, JSON] > spans[:, MARKS])) if state.text else 0,
+        subjects=int(np.count_nonzero(lookup.group_sizes(snapshot))),
+        tagged=int(np.count_nonzero((stops > starts) & snapshot.live)) if state.marks else 0,
         removed=state.removed,
-        bytes=sum(snapshot.sizes().values()) + snapshot.store.query(catalogue.size),
-        format=FORMAT,
+        bytes=sum(column.used for column in snapshot.columns.values())
+        + sum(map(snapshot.files.size, sketch_files)),
+        format=1 if isinstance(snapshot.files, format1.Copy) else FORMAT,
     )
 
 
@@ -470,14 +503,3 @@ def _first_state(
         raise InputError(f"model must be a name, not {model!r}")
     named = None if dtype is None else space.dtype.name
     return State(space.dim, named, metric, space.s, space.c, model or None, rounds=dtype is not None)
-
-
-def _check_queries(snapshot: Snapshot, queries: Features) -> None:
-    state = snapshot.state
-    check_model(state, queries)
-    snapshot.space.check(queries, "query", threads=1)
-    if state.rescaled and state.metric == "euclidean" and queries.dtype == np.int8 and not queries.scalars:
-        raise InputError(
-            "the query is int8 with no scale, but the gallery's rows have scales, so Euclidean distances "
-            "would be wrong: give it as Features(values, scale)"
-        )

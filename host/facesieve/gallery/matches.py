@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from facesieve.errors import InputError, needs_extra
 from facesieve.gallery.labels import NO_ID, Name, Tags, id_array
-from facesieve.gallery.records import Records
+from facesieve.gallery.storage.records import Records
 from facesieve.sieve import Hits, Stats
 
 _MOST_PADDING = 1 << 26  # cells
@@ -213,17 +213,15 @@ class Matches:
 class StoredMatches(Matches):
     """Matches with a copy of each hit's stored record, which is decoded only if someone asks."""
 
-    def __init__(
-        self, hits: Hits, k: int | None, metric: str, ids: np.ndarray | None, records: Records
-    ) -> None:
+    def __init__(self, hits: Hits, k: int | None, metric: str, records: Records) -> None:
         _, self._distances, self.counts, self.stats = hits
         self.k, self.metric, self._records = k, metric, records
-        if ids is not None:
-            self._ids = ids
+        if records.numbers is not None:
+            self._ids = records.numbers
 
     @cached_property
     def _ids(self) -> np.ndarray:  # type: ignore[override]
-        return np.array(self._records.field("ids"), object)
+        return self._records.ids()
 
     @cached_property
     def _subjects(self) -> list[Any]:  # type: ignore[override]

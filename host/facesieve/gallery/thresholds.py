@@ -2,13 +2,10 @@
 
 import logging
 import math
-from collections.abc import Callable
-from contextlib import suppress
 
 import numpy as np
 
-from facesieve.errors import InputError
-from facesieve.standard import Features, Space
+from facesieve.gallery.storage.snapshot import Snapshot
 from facesieve.standard.comparison import compare_in
 
 _SAMPLE = 48  # rows, which make 1,128 pairs
@@ -29,21 +26,12 @@ class ThresholdWatch:
         self._loose = math.inf  # the least threshold that deserves a warning
         self._warned = False
 
-    def check(
-        self,
-        limit: float,
-        space: Space,
-        live: np.ndarray,
-        groups: np.ndarray,
-        read: Callable[[np.ndarray], Features],
-    ) -> None:
-        """`live` and `groups` have an entry for each row, and `read` gives the features of some rows."""
+    def check(self, snapshot: Snapshot, limit: float) -> None:
         if self._warned or limit == math.inf:
             return
-        if not self._sampled_at / 2 <= len(live) <= self._sampled_at * 1.5:
-            self._sampled_at = len(live)
-            with suppress(InputError):  # a sampled row is damaged, which is for a search to say if it matters
-                self._sample(space, live, groups, read)
+        if not self._sampled_at / 2 <= snapshot.state.rows <= self._sampled_at * 1.5:
+            self._sampled_at = snapshot.state.rows
+            self._sample(snapshot)
         if limit >= self._loose:
             self._warned = True
             logging.getLogger("facesieve").warning(
@@ -52,22 +40,24 @@ class ThresholdWatch:
                 "model? `facesieve evaluate` finds one.",
                 limit,
                 100 * np.mean(self._distances <= limit),
-                space.metric,
+                snapshot.space.metric,
                 np.median(self._distances),
             )
 
-    def _sample(
-        self, space: Space, live: np.ndarray, groups: np.ndarray, read: Callable[[np.ndarray], Features]
-    ) -> None:
-        rows = np.linspace(0, len(live), min(len(live), _SAMPLE), endpoint=False).astype(np.int64)
-        rows = rows[live[rows]]
-        first, second = np.triu_indices(len(rows), 1)
-        a, b = groups[rows[first]], groups[rows[second]]
+    def _sample(self, snapshot: Snapshot) -> None:
+        space, count = snapshot.space, snapshot.state.rows
+        rows = np.linspace(0, count, min(count, _SAMPLE), endpoint=False).astype(np.int64)
+        features = snapshot.unverified_features(rows)
+        groups = snapshot.entries(rows)[1]["group"]
+        # Damage is for a search to report, if it matters.
+        sound = snapshot.is_live(rows) & ~np.any(snapshot.damage(rows), axis=0)
+        features, groups = features[sound], groups[sound]
+        first, second = np.triu_indices(len(groups), 1)
+        a, b = groups[first], groups[second]
         unrelated, share = (a != b) & (a != 0) & (b != 0), _LARGE_SHARE
         if unrelated.sum() < _FEWEST_PAIRS:
             unrelated, share = (a != b) | (a == 0), _LARGE_SHARE_UNNAMED
         if unrelated.sum() >= _FEWEST_PAIRS:
-            features = read(rows)
             pairs = features[first[unrelated]], features[second[unrelated]]
             self._distances = np.sort(compare_in(space, *pairs))
             self._loose = float(self._distances[int(share * len(self._distances))])
