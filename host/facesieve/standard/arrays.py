@@ -1,5 +1,6 @@
 """Numbers as numpy arrays, from the forms in which models and tables hand them over."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -36,16 +37,13 @@ def _unwrapped(given: Any) -> np.ndarray:
 
 
 def _stacked(cells: list[Any] | tuple[Any, ...]) -> np.ndarray:
-    if all(issubclass(kind, int | float | str | np.number) for kind in set(map(type, cells))):
-        return np.asarray(cells)
-    rows = [cell if _is_plain(cell) else _unwrapped(cell) for cell in cells]
+    with suppress(ValueError, TypeError, RuntimeError):  # most lists need no help
+        if (array := np.asarray(cells)).dtype.kind not in "OV":
+            return array
+    rows = [_unwrapped(cell) for cell in cells]
     for index, row in enumerate(rows):
         if row.ndim == 0 and (row.dtype == object or row != row):
             raise ValueError(f"row {index} is missing, or is not a vector")
         if row.shape != rows[0].shape:
             raise ValueError(f"row {index} has shape {row.shape}, and row 0 has {rows[0].shape}")
     return np.asarray(rows)
-
-
-def _is_plain(cell: Any) -> bool:
-    return type(cell) is np.ndarray and cell.dtype.kind == "f"
