@@ -1,6 +1,7 @@
 """The key itself, on every row: a search can be right by luck while its bound is wrong."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -38,6 +39,11 @@ def short(rows, name, part=0):
     return (column(rows, name, part)[:, 0].astype(np.uint32) << 16).view(np.float32)
 
 
+def nibbles(rows, band):
+    fours = column(rows, "coarse_codes", band).view(np.uint8).reshape(len(rows), -1, 4)
+    return np.concatenate([fours >> 4, fours & 15], axis=2).reshape(len(rows), -1)
+
+
 def keys(rows, sums, scale, offset, error, tail, asked):
     """The formula of sieve/bound.py in float32, (queries, rows)."""
     radius, asked = column(rows, "radius").view(np.float32)[:, 0], asked[:, None]
@@ -72,9 +78,7 @@ def coarse_keys(rows, queries):
     coarse_queries(layout.shape, packed, rotation, codes, asked.reshape(-1).view(np.uint8))
     sums = np.float32(0)
     for band, own in enumerate(np.split(codes, layout.stops[:-1], axis=1)):
-        fours = column(rows, "coarse_codes", band).view(np.uint8).reshape(len(rows), -1, 4)
-        nibbles = np.concatenate([fours >> 4, fours & 15], axis=2).reshape(len(rows), -1)
-        sums = sums + layout.weights[band] * (own.astype(float) @ nibbles.T).astype(np.float32)
+        sums = sums + layout.weights[band] * (own.astype(float) @ nibbles(rows, band).T).astype(np.float32)
         error, tail = short(rows, "coarse_error", band), short(rows, "coarse_tail", band)
         yield keys(rows, sums, short(rows, "coarse_scale"), 0, error, tail, asked[:, band])
 
@@ -135,6 +139,20 @@ def test_tails_pay_for_all_that_the_axes_and_their_rounding_leave_out(seed):
         assert (
             coordinates @ coordinates.T + np.outer(tail, tail) + slack >= gallery.values @ gallery.values.T
         ).all()
+
+
+def test_tails_pay_for_rounding_where_the_axes_leave_nothing_out():
+    space, gallery = Space(64, "float64", "euclidean"), cases.make("noise", "float64", 300, 64)[0]
+    hadamard = reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 6) / 8  # exactly orthonormal
+    coordinates, tail, _ = project(space, Axes(np.zeros(128), hadamard, (64,), (0.0,)), gallery, 64)
+    assert (coordinates @ coordinates.T + np.outer(tail, tail) >= gallery.values @ gallery.values.T).all()
+
+
+def test_a_coarse_error_is_never_below_what_the_codes_miss():
+    space, gallery = Space(64, "float64", "euclidean"), cases.make("noise", "float64", 300, 64)[0]
+    rows = Rows.of(space, gallery, replace(Axes.plain(space), rows=LARGE_ROWS))
+    decoded = short(rows, "coarse_scale")[:, None] * (nibbles(rows, 0) - 7.5)
+    assert (short(rows, "coarse_error") >= np.linalg.norm(gallery.values - decoded, axis=1)).all()
 
 
 def fitted(model, dtype, dim=512):
