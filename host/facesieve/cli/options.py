@@ -4,13 +4,14 @@ import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
 from facesieve.cli import remote
-from facesieve.errors import InputError
+from facesieve.errors import InputError, needs_extra
 
 Format = Annotated[Literal["table", "csv", "json", "jsonl"], Option("--format", help="How results print.")]
 Engine = Annotated[Literal["auto", "cpu", "card"], Option(help="What scans the gallery.")]
@@ -112,6 +113,15 @@ def with_options(gathering: Callable[..., None], gathered: str, kinds: dict[str,
 def need_threshold(max_distance: float | None, min_similarity: float | None) -> None:
     if (max_distance is None) == (min_similarity is None):
         raise BadParameter("give one of --max-distance and --min-similarity; `facesieve evaluate` finds it")
+
+
+def sheet_kind(path: Path) -> str:
+    """Pillow's name for the format of a contact sheet, if one can be drawn."""
+    if (kind := {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}.get(path.suffix.lower())) is None:
+        raise InputError(f"{path}: a sheet's name must end in .png or .jpg")
+    with needs_extra("photos", InputError):
+        import_module("facesieve.photos.drawing")
+    return kind
 
 
 def where_in(gallery: Any, texts: list[str] | None) -> dict[str, Any] | None:

@@ -13,7 +13,7 @@ from typer import Argument, Option
 from facesieve.cli import options
 from facesieve.cli.output import counted, emit, note, progress, stream
 from facesieve.cli.photos import reads_photos
-from facesieve.errors import InputError, needs_extra
+from facesieve.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 _PAGE = 10_000  # subjects
 _SHEET_CLUSTERS = 50
 _SHEET_FACES = 10
-_SHEET_KINDS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 
 
 @reads_photos("face")
@@ -87,7 +86,7 @@ def cluster(
     photos.face = photos.face or "all"
     with ExitStack() as stack:
         if sheet:
-            kind = _sheet_kind(sheet)
+            kind = options.sheet_kind(sheet)
             (file,) = stack.enter_context(new_files([sheet], force))
         if apply:
             writable = stack.enter_context(inputs.open_folder(gallery, readonly=False))
@@ -133,14 +132,6 @@ def _unused_subjects(gallery: Gallery) -> Iterator[Name]:
     taken, are_numbers = dict(gallery.subjects()), gallery.info().subject_type == "int"
     names = (number if are_numbers else f"person-{number}" for number in count())
     return (name for name in names if name not in taken)
-
-
-def _sheet_kind(path: Path) -> str:
-    if path.suffix.lower() not in _SHEET_KINDS:
-        raise InputError(f"{path}: a sheet's name must end in .png or .jpg")
-    with needs_extra("photos", InputError):
-        import facesieve.photos.drawing  # noqa: F401 - better to fail now than after the clustering
-    return _SHEET_KINDS[path.suffix.lower()]
 
 
 def _draw(gallery: Gallery, ids: np.ndarray, numbers: np.ndarray, file: IO[bytes], kind: str) -> None:

@@ -193,8 +193,7 @@ class Photos:
         from facesieve.formats.files import new_files
         from facesieve.photos.drawing import Tile, sheet
 
-        if (kind := {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}.get(self.sheet.suffix.lower())) is None:
-            raise InputError(f"{self.sheet}: a sheet's name must end in .png or .jpg")
+        kind = options.sheet_kind(self.sheet)
         drawn: dict[Any, list[Tile]] = defaultdict(list)
 
         def noted(block: Block) -> Block:
