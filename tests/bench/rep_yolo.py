@@ -13,7 +13,7 @@ import torch
 
 from facesieve.cli.output import emit
 from facesieve.photos.network import Network
-from facesieve.recipes.yolo.export import FILE, export
+from facesieve.recipes.yolo.export import FILE, fold_and_export
 from facesieve.recipes.yolo.network import SIZES, RepYolo, fold, parameters
 from tests.bench.timing import race
 
@@ -27,7 +27,7 @@ def measure(size):
     with torch.no_grad():
         plain, _, branched, gain = race(partial(folded, picture), {"": partial(network, picture)})
     with tempfile.TemporaryDirectory() as folder:
-        export(network, np.ones((9, 2)), picture[..., :128, :128].numpy(), Path(folder))
+        fold_and_export(network, np.ones((9, 2)), picture[..., :128, :128].numpy(), Path(folder))
         exact, small = (partial(Network(Path(folder, k, FILE)), picture.numpy()) for k in ("float32", "int8"))
     int8, _, float32, int8_gain = race(small, {"": exact})
     times = 1000 * branched, 1000 * plain, gain, 1000 * float32, 1000 * int8, int8_gain

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from facesieve.photos import Face
 from facesieve.recipes.yolo.labels import Labelled, wider_paths, write_wider
 
 
@@ -31,7 +32,7 @@ def sketch(person):
     return np.minimum(255 - cv2.Canny(grey, 30, 60), cv2.add(grey, 80))
 
 
-def _save(picture, path):
+def save(picture, path):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(picture).save(path)
 
@@ -39,15 +40,15 @@ def _save(picture, path):
 def people(folder, count=6, shots=4):
     for person in range(count):
         for shot in range(shots):
-            _save(face(person, shot), folder / f"s{person}" / f"{shot}.png")
+            save(face(person, shot), folder / f"s{person}" / f"{shot}.png")
     return folder
 
 
 def pairs(folder, count=10):
     for person in range(2 * count):
         split = folder / ("train" if person < count else "test")
-        _save(face(person), split / "photos" / f"{person}.png")
-        _save(sketch(person), split / "sketches" / f"{person}.jpg")
+        save(face(person), split / "photos" / f"{person}.png")
+        save(sketch(person), split / "sketches" / f"{person}.jpg")
     return folder
 
 
@@ -58,6 +59,22 @@ def scene(person, height, at, shot=0):
     return np.asarray(picture), np.array([*at, *np.add(at, size)])
 
 
+def points(box):
+    """Five points, far from where they would be guessed from the box. A mirror maps them onto each other."""
+    return box[:2] + (box[2:] - box[:2]) * np.array(
+        [[0.1, 0.2], [0.9, 0.2], [0.5, 0.4], [0.2, 0.9], [0.8, 0.9]]
+    )
+
+
+class Teacher:
+    """A detector for `scene`: the face is all that is not plain grey."""
+
+    def detect(self, picture):
+        rows, columns = np.nonzero(picture[..., 0] != 170)
+        box = np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], float)
+        return [Face(box, 1.0, points(box))]
+
+
 def wider(folder):
     random = np.random.default_rng(0)
     for split, count in (("train", 40), ("val", 10)):
@@ -65,7 +82,7 @@ def wider(folder):
         labels = []
         for number in range(count):
             picture, box = scene(number, random.integers(20, 56), random.integers(0, 40, 2).tolist())
-            _save(picture, pictures / f"{number}.png")
+            save(picture, pictures / f"{number}.png")
             labels.append(Labelled(pictures / f"{number}.png", box[None], np.zeros(1, bool)))
         listing.parent.mkdir(exist_ok=True)
         write_wider(listing, labels)

@@ -30,6 +30,12 @@ def test_the_smallest_data_set_has_fewer_photos_than_the_largest_k(tmp_path, com
     people, effort = drawn.people(tmp_path / "people", count=2), ("--population", 4, "--generations", 1)
     table = command("recipe", "lbp", people, "-o", tmp_path / "out", "--folds", 2, *effort, table=True)
     assert {row["accuracy"] for row in table if row["classifier"] == "PSO-KNN"} == {1}
+    few = command(
+        "recipe", "lbp", people, "-o", tmp_path / "few", "--folds", 3, "--known", 2, *effort, table=True
+    )
+    nearest = {row["selection"]: row for row in few if row["classifier"] == "1-NN"}
+    assert nearest["none"]["accuracy"] == 1  # of all the folds' tests, though they overlap
+    assert nearest["random"]["features"] == nearest["PSO"]["features"] < nearest["none"]["features"]
 
 
 def test_the_majority_wins_and_then_the_nearest():
@@ -66,6 +72,15 @@ def test_no_choice_sees_the_test_fold(monkeypatch):
         codes[test] = codes[test[::-1]]
     assert len(seen) > 40
     assert seen[: len(seen) // 2] == seen[len(seen) // 2 :]
+
+
+def test_few_photos_a_person_leave_the_rest_to_test():
+    people = np.repeat([0, 1, 2], [3, 7, 4])
+    splits = list(recipe._splits(people, recipe.Settings(4, 4, 2, False, 0, known=2)))
+    assert len({tuple(sorted(train)) for train, _ in splits}) == 4
+    for train, test in splits:
+        assert np.bincount(people[train]).tolist() == [2, 2, 2]
+        assert sorted([*train, *test]) == list(range(14))
 
 
 def test_bad_data_is_named_and_nothing_is_written(tmp_path, refusal):

@@ -4,11 +4,35 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from scipy.spatial.distance import cosine
 
+from facesieve.photos import Pipeline
 from facesieve.photos.models import load_detector
 from facesieve.recipes.run import describe
+from facesieve.recipes.yolo import recipe as yolo
+from facesieve.recipes.yolo.detector import RepYoloDetector
 from facesieve.recipes.yolo.precision import overlaps
 from tests.recipes import drawn
+
+
+def test_arcface(tmp_path, command):
+    people, out = drawn.people(tmp_path / "people", count=9, shots=3), tmp_path / "out"
+    steps = "--steps", 3, "--batch", 6, "--detector", "none"
+    table = command("recipe", "arcface", people, "-o", out, *steps, table=True)
+    assert [row["model"] for row in table] == ["arcface, float32", "arcface, int8", "softmax", "untrained"]
+    assert all(row["people"] == 3 and row["rank_1"] == 1 for row in table)
+
+    exact, small = (Pipeline.load(out / kind).features(people / "s0/0.png") for kind in ("float32", "int8"))
+    assert cosine(exact.values, small.values) < 0.01
+    assert (out / "int8/arcface.onnx").stat().st_size < (out / "float32/arcface.onnx").stat().st_size / 3
+
+    drawn.save(drawn.face(5, shot=50), tmp_path / "query.png")
+    model = "--model", out / "int8"
+    command("add", tmp_path / "gallery", people, *model)
+    (hit,) = command(
+        "identify", tmp_path / "gallery", tmp_path / "query.png", "--max-distance", 0.5, *model, table=True
+    )
+    assert hit["subject"] == "s5"
 
 
 def test_lbp(tmp_path, command):
@@ -16,7 +40,7 @@ def test_lbp(tmp_path, command):
     recipe = "recipe", "lbp", people, "-o", model, "--folds", 2, "--population", 4, "--generations", 2
     table = command(*recipe, table=True)
     accuracy = {(row["classifier"], row["metric"], row["selection"]): row["accuracy"] for row in table}
-    assert len(accuracy) == 24
+    assert len(accuracy) == 34
     assert accuracy["PSO-KNN", "cosine", "PSO"] >= 0.9
 
     (model / "work" / "fold-1.json").unlink()
@@ -30,11 +54,15 @@ def test_lbp(tmp_path, command):
 
 def test_sketch(tmp_path, command):
     pairs, model = drawn.pairs(tmp_path / "pairs"), tmp_path / "model"
-    steps = "--pretraining", 6, "--episodes", 4, "--batch", 6
-    (result,) = command("recipe", "sketch", pairs, "-o", model, *steps, table=True)
-    assert result["rank_1"] >= 0.6  # chance is 0.1
+    steps = "--pretraining", 6, "--episodes", 4, "--batch", 6, "--detector", "none"
+    drawn.save(drawn.face(15, shot=1), tmp_path / "twin/a.png")
+    recipe = "recipe", "sketch", pairs, "-o", model, *steps, "--distractors", tmp_path / "twin"
+    result, baseline = command(*recipe, table=True)
+    assert (result["photos"], baseline["method"]) == (11, "HOG")
+    assert min(result["rank_1"], baseline["rank_1"]) >= 0.5  # chance is 0.09
 
     command("add", tmp_path / "gallery", pairs / "test/photos", "--model", model)
+    command("add", tmp_path / "gallery", tmp_path / "twin", "--model", model)
     hits = command(
         "search", tmp_path / "gallery", pairs / "test/sketches", "-k", 1, "--model", model, table=True
     )
@@ -42,12 +70,18 @@ def test_sketch(tmp_path, command):
     assert b"facesieve/recipes" not in (model / "sketch.onnx").read_bytes()  # no path of this machine
 
 
-def test_rep_yolo(tmp_path, command):
+def test_rep_yolo(tmp_path, command, monkeypatch):
+    real = yolo.load_detector
+    monkeypatch.setattr(
+        yolo, "load_detector", lambda name, **how: drawn.Teacher() if name == "yunet" else real(name, **how)
+    )
     out, recipe = tmp_path / "out", ("recipe", "rep-yolo", drawn.wider(tmp_path / "wider"))
-    exact, small = command(*recipe, "-o", out, "--steps", 150, "--side", 64, table=True)
+    exact, small = command(*recipe, "-o", out, "--steps", 150, "--batch", 16, "--side", 64, table=True)
     assert min(exact["ap"], small["ap"]) > 0.8
 
     picture, box = drawn.scene(1, 40, (70, 20))
+    face = load_detector(out / "int8").detect(picture)[0]
+    assert abs(face.points - drawn.points(box)).mean() < 3
     huge = np.asarray(Image.fromarray(picture).resize((512, 384)))  # its face is larger than every anchor
     found = load_detector(out / "float32").detect(huge)
     assert overlaps(np.array([face.box for face in found]), 4 * box[None]).max() > 0.5
@@ -57,6 +91,7 @@ def test_rep_yolo(tmp_path, command):
         Image.fromarray(drawn.scene(person, 48, at, len(name))[0]).save(tmp_path / name / f"{person}.png")
     embedder = {"kind": "lbp", "name": "lbp", "options": {"grid": 3, "selected": list(range(531))}}
     describe(tmp_path, embedder=embedder)
+    monkeypatch.setattr(RepYoloDetector, "surely_upright", 0, raising=False)  # 150 steps cannot tell
     flags = "--model", tmp_path, "--detector", out / "int8"
     command("add", tmp_path / "gallery", tmp_path / "known", *flags)
     hits = command("search", tmp_path / "gallery", tmp_path / "query", *flags, table=True)

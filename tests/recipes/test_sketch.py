@@ -9,7 +9,8 @@ from torch import nn
 from facesieve.errors import InputError
 from facesieve.recipes import training
 from facesieve.recipes.run import Run, silent
-from facesieve.recipes.sketch.train import MARGIN, Memory, Settings, draw, train, triplet_loss
+from facesieve.recipes.sketch.recipe import read_pairs
+from facesieve.recipes.sketch.train import MARGIN, Memory, Settings, batch_loss, draw, train
 from tests.recipes import drawn
 
 
@@ -22,25 +23,34 @@ def test_the_loss_is_the_mean_over_triplets_that_break_the_margin():
         if labels[a] == labels[p] != labels[n]
     ]
     expected = np.mean([each for each in hinges if each > 0])
-    assert float(triplet_loss(x, labels, x, labels)) == pytest.approx(expected, abs=1e-5)
+    assert float(batch_loss(x)) == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_memory_forgets_the_oldest_and_ignores_empty_places():
     memory, x = Memory(3, 4), torch.eye(4)
-    memory.push(x[:1], torch.tensor([0]))
-    assert memory.loss(x[1:2], torch.tensor([0])) == 0  # there is no negative yet
-    for row in (1, 2, 3):
-        memory.push(x[row : row + 1], torch.tensor([row]))
-    assert memory.labels.tolist() == memory.features.argmax(1).tolist() == [3, 2, 1]
+    assert memory.loss(x[:2]) == 0
+    for row in range(4):
+        memory.push(x[row : row + 1])
+    assert memory.features.argmax(1).tolist() == [3, 2, 1]
+
+
+def test_an_earlier_warp_of_a_pair_is_a_stranger_and_never_its_positive():
+    pair = torch.tensor([[1.0, 0, 0], [0.8, 0.6, 0]])
+    far, near = Memory(2, 3), Memory(2, 3)
+    far.push(-pair)
+    near.push(pair)
+    assert far.loss(pair) == 0
+    to_partner = float(torch.dist(*pair))
+    assert float(near.loss(pair)) == pytest.approx(to_partner / 2 + MARGIN, abs=1e-3)
 
 
 def test_a_photo_and_its_sketch_are_drawn_alike():
-    ramps = torch.linspace(-1, 1, 20).expand(2, 12, 1, 24, 20)
-    pictures, labels = draw(ramps, 10, np.random.default_rng(0))
-    mirrored = pictures[..., 0].mean((1, 2)) > pictures[..., -1].mean((1, 2))
-    assert labels[:10].tolist() == labels[10:].tolist()
-    assert len(set((labels // 2).tolist())) == 10
-    assert mirrored.tolist() == (labels % 2).tolist()
+    torch.manual_seed(0)
+    blotches = nn.functional.interpolate(3 * torch.randn(12, 1, 5, 5), (24, 24), mode="bicubic")
+    pictures = draw(torch.stack([blotches, blotches]), 10, 0, np.random.default_rng(0))
+    alike = np.corrcoef(pictures.flatten(1))[:10, 10:]
+    assert alike.diagonal().min() > 0.8
+    assert alike.argmax(1).tolist() == list(range(10))
 
 
 class Tiny(nn.Sequential):
@@ -86,9 +96,19 @@ def test_a_folder_with_other_contents_is_left_alone(tmp_path):
             Run(tmp_path / taken, {}, silent)
 
 
+def test_a_pair_with_no_face_is_refused(tmp_path):
+    class Blind:
+        def detect(self, picture):
+            return []
+
+    pairs = drawn.pairs(tmp_path, count=2)
+    with pytest.warns(UserWarning, match="left out: 4"), pytest.raises(InputError, match=r"0\.png: no face"):
+        read_pairs(pairs / "train", Blind())
+
+
 def test_bad_data_is_named(tmp_path, refusal):
     pairs = drawn.pairs(tmp_path / "pairs", count=3)
-    sketch = "sketch", pairs, "-o", tmp_path / "out"
+    sketch = "sketch", pairs, "-o", tmp_path / "out", "--detector", "none"
     assert "as a ResNet-18" in refusal(*sketch, "--weights", pairs / "train/photos/0.png")
     (pairs / "test/sketches/4.jpg").unlink()
     assert "4.png has no sketch of the same name" in refusal(*sketch)

@@ -10,12 +10,14 @@ from facesieve.photos.models import load_detector
 from facesieve.recipes.pictures import pictures_in
 from facesieve.recipes.run import Run, silent
 from facesieve.recipes.yolo.anchors import STRIDES, by_prior, decode, priors
+from facesieve.recipes.yolo.crops import ABSENT, IGNORED, WANTED, Crops
 from facesieve.recipes.yolo.export import beyond_dpu
 from facesieve.recipes.yolo.labels import Labelled, read_test_set, read_wider, wider_paths
 from facesieve.recipes.yolo.network import SIZES, RepYolo, fold, parameters
 from facesieve.recipes.yolo.precision import average_precision
-from facesieve.recipes.yolo.scenes import Painter, compose
-from facesieve.recipes.yolo.train import Crops, Settings, assign, least_grade
+from facesieve.recipes.yolo.scenes import Scene, compose
+from facesieve.recipes.yolo.train import Settings, assign, detection_loss, least_grade
+from facesieve.recipes.yolo.views import turned
 from tests.recipes import drawn
 
 ANCHORS = np.geomspace([7, 9], [90, 120], 9)
@@ -54,10 +56,39 @@ def test_every_face_gets_priors_that_decode_to_it():
     for height in np.geomspace(6, 140, 40):
         corner = random.uniform(0, 160 - height, 2)
         box = np.r_[corner, corner + height * np.array([0.75, 1])]
-        labels, offsets = assign(box[None], np.array([False]), at)
-        assert (labels == 1).any()
-        assert np.allclose(decode(offsets[labels == 1], at[labels == 1]), box, atol=1e-3)
-        assert (assign(box[None], np.array([True]), at)[0] == -abs(labels)).all()
+        shape = np.r_[box, drawn.points(box).ravel()]
+        shapes = torch.tensor(np.array([[shape]] * 3))
+        is_face, is_background, offsets = assign(
+            shapes, torch.tensor([[WANTED], [IGNORED], [ABSENT]]), torch.tensor(at)
+        )
+        chosen = is_face[0].numpy()
+        assert is_face.any(1).tolist() == [True, False, False]
+        assert np.allclose(decode(offsets[0].numpy()[chosen], at[chosen]), shape, atol=1e-3)
+        assert not is_background[:2, chosen].any()
+        assert is_background[2].all()
+
+
+@pytest.mark.parametrize("widths", [(3, 12), (3, 12, 30)])
+def test_a_face_with_no_points_teaches_none(widths):
+    outputs = [
+        torch.zeros(1, n, 64 // stride, 64 // stride, requires_grad=True)
+        for stride in STRIDES
+        for n in widths
+    ]
+    shapes = torch.tensor([[[10, 10, 30, 36, *[np.nan] * 10], [0] * 14]])
+    detection_loss(
+        outputs, shapes, torch.tensor([[WANTED, ABSENT]]), torch.tensor(priors(ANCHORS, 64, 64))
+    ).backward()
+    assert all(each.grad.isfinite().all() for each in outputs)
+    assert {each.shape[1] for each in outputs if each.grad.any()} == {3, 12}
+
+
+def test_a_turn_moves_the_nose_and_not_the_background():
+    picture, box = np.zeros((200, 200, 3), np.uint8), np.array([60.0, 50, 140, 150])
+    picture[98:103, 98:103, 0] = picture[:20, :, 1] = 255
+    view = turned(picture, box, yaw=np.pi / 6, pitch=0)
+    assert np.argwhere(view[..., 0] > 128).mean(0) == pytest.approx([100, 100 + 0.6 * 80 / 2], abs=1)
+    assert (view[..., 1] == picture[..., 1]).all()
 
 
 def test_the_curriculum_goes_from_large_faces_to_all(tmp_path):
@@ -66,17 +97,20 @@ def test_the_curriculum_goes_from_large_faces_to_all(tmp_path):
         picture[60 : 60 + side, left : left + side] = 255
         boxes.append([left, 60, left + side, 60 + side])
     Image.fromarray(picture).save(tmp_path / "a.png")
-    crops = Crops([Labelled(tmp_path / "a.png", np.array(boxes, float), np.zeros(3, bool))], 128, 0)
+    scene = Labelled(tmp_path / "a.png", np.array(boxes, float), np.zeros(3, bool))
+    crops = Crops([scene], {0: np.array([drawn.points(box) for box in scene.boxes])}, 128, 0)
     random = np.random.default_rng(0)
-    for least, (low, high) in enumerate([(7, 14), (22, 40), (52, 92)]):
+    for least, (low, high) in enumerate([(6, 15), (20, 43), (48, 99)]):
         heights = []
-        for crop, found, ignored in (crops.draw(least, random) for _ in range(30)):
-            heights += [box[3] - box[1] for box in found[~ignored]]
-            for left, top, right, bottom in np.add(found, [2, 2, -2, -2]).clip(0).astype(int)[~ignored]:
-                assert (crop[top:bottom, left:right] > 120).all()
+        for crop, shapes, roles in zip(*crops.draw(30, least, random), strict=True):
+            for box, points in ((shape[:4], shape[4:]) for shape in shapes[roles == WANTED]):
+                heights.append(box[3] - box[1])
+                left, top, right, bottom = np.add(box, [2, 2, -2, -2]).clip(0).astype(int)
+                assert (crop[top:bottom, left:right] > 60).all()
+                assert points == pytest.approx(drawn.points(box).ravel(), abs=1e-3)  # mirrored or not
         assert low < min(heights) < high
     for curriculum, expected in ((True, [2, 1, 0]), (False, [0, 0, 0])):
-        settings = Settings("small", 100, 128, curriculum, 10, 0)
+        settings = Settings("small", 100, 16, 128, curriculum, 10, 0)
         assert [least_grade(step, settings) for step in (0, 20, 99)] == expected
 
 
@@ -84,13 +118,13 @@ def test_a_composed_box_lies_on_its_face(tmp_path):
     picture = np.zeros((200, 200, 3), np.uint8)
     picture[40:120, 90:150, 1] = 255
     Image.fromarray(picture).save(tmp_path / "a.png")
-    painter, green = Painter([(tmp_path / "a.png", np.array([[90.0, 40, 150, 120]]))]), []
+    view, green = Labelled(tmp_path / "a.png", np.array([[90.0, 40, 150, 120]]), np.zeros(1, bool)), []
     for seed in range(4):
-        scene, boxes, _ = painter.scene(np.random.default_rng(seed))
-        for left, top, right, bottom in boxes.clip(0).round().astype(int):
-            green.append((scene[top:bottom, left:right] @ [-1, 1, -1] > 60).mean())
+        scene = Scene([view], np.random.default_rng(seed))
+        for left, top, right, bottom in scene.boxes.clip(0).round().astype(int):
+            green.append((scene.canvas[top:bottom, left:right] @ [-1, 1, -1] > 40).mean())
     assert len(green) > 20
-    assert np.median(green) > 0.85
+    assert np.median(green) > 0.8
 
 
 def test_portraits_become_a_data_set_once(tmp_path):

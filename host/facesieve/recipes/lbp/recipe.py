@@ -2,6 +2,7 @@
 
 import warnings
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,7 @@ from facesieve.photos.faces import resized
 from facesieve.recipes.lbp.features import histograms, patterns
 from facesieve.recipes.lbp.knn import METRICS, nearest, nearest_others, vote
 from facesieve.recipes.lbp.swarms import SELECTORS, Effort, tune
-from facesieve.recipes.pictures import pictures_in, read
+from facesieve.recipes.pictures import people_in, read
 from facesieve.recipes.run import Progress, Run, Table, describe, fingerprint, silent
 
 SIZE = (92, 112)
@@ -41,6 +42,7 @@ class Settings:
     generations: int
     baselines: bool
     seed: int
+    known: int | None = None  # photos of each person to train on; by default, all but a fold's
 
     @property
     def effort(self) -> Effort:
@@ -49,10 +51,10 @@ class Settings:
 
 def lbp(data: Path, out: Path, settings: Settings, progress: Progress = silent) -> Table:
     """Score every method, then export the features that PSO selects on all the photos."""
-    paths, people = _people(data, settings.folds)
+    paths, people = _people(data, settings)
     codes = np.concatenate([patterns(resized(read(path), SIZE)[None]) for path in paths])
     run = Run(out, asdict(settings) | {"data": fingerprint(paths)}, progress)
-    splits = StratifiedKFold(settings.folds, shuffle=True, random_state=settings.seed).split(codes, people)
+    splits = list(_splits(people, settings))
     folds = []
     with progress("cross-validating") as advance:
         for number, (train, test) in enumerate(splits):
@@ -61,26 +63,41 @@ def lbp(data: Path, out: Path, settings: Settings, progress: Progress = silent) 
         options = run.once("final", lambda: _final(codes, people, settings.effort))
     embedder = {"kind": "lbp", "name": "lbp", "size": SIZE, "align": "picture", "options": options}
     describe(out, embedder=embedder, detector={"kind": "none"})
+    tested = sum(len(test) for _, test in splits)
     return [
         {key: same[0][key] for key in ("classifier", "metric", "selection")}
         | {"features": round(np.mean([each["features"] for each in same]))}
-        | {"accuracy": sum(each["right"] for each in same) / len(people)}
+        | {"accuracy": sum(each["right"] for each in same) / tested}
         for same in zip(*folds, strict=True)
     ]
 
 
-def _people(data: Path, folds: int) -> tuple[list[Path], np.ndarray]:
-    paths = pictures_in(data)
-    if loose := [path for path in paths if data in (path, path.parent)]:
-        raise InputError(f"{loose[0]} is not in a person's folder")
-    names = [path.relative_to(data).parts[0] for path in paths]
-    counts, needed = Counter(names), max(4, folds)  # leave-one-out needs two of a person in each training set
-    name, fewest = counts.most_common()[-1]
+def _people(data: Path, settings: Settings) -> tuple[list[Path], np.ndarray]:
+    paths, names = people_in(data)
+    counts = Counter(names)
     if len(counts) < 2:
         raise InputError(f"{data} needs folders of at least two people")
+    # Leave-one-out needs two photos of a person in each training set.
+    needed = settings.known + 1 if settings.known else max(4, settings.folds)
+    name, fewest = counts.most_common()[-1]
     if fewest < needed:
-        raise InputError(f"{data / name} has {fewest} photos, and {folds} folds need {needed} of each person")
+        raise InputError(
+            f"{data / name} has {fewest} photos, and {settings.folds} folds need {needed} of each person"
+        )
     return paths, np.unique(names, return_inverse=True)[1]
+
+
+def _splits(people: np.ndarray, settings: Settings) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each fold's training and test photos. With `known`, each fold draws that many of each person anew."""
+    if not settings.known:
+        folds = StratifiedKFold(settings.folds, shuffle=True, random_state=settings.seed)
+        yield from folds.split(people, people)
+        return
+    random = np.random.default_rng(settings.seed)
+    albums = [np.flatnonzero(people == person) for person in np.unique(people)]
+    for _ in range(settings.folds):
+        train = np.concatenate([random.choice(album, settings.known, replace=False) for album in albums])
+        yield train, np.setdiff1d(np.arange(len(people)), train)
 
 
 def _fitness(features: np.ndarray, people: np.ndarray, mask: Any = slice(None)) -> float:
@@ -116,7 +133,8 @@ def _final(codes: np.ndarray, people: np.ndarray, effort: Effort) -> dict[str, A
 def _fold(
     codes: np.ndarray, people: np.ndarray, train: np.ndarray, test: np.ndarray, settings: Settings
 ) -> Table:
-    known, rows = people[train], []
+    known = people[train]
+    rows: Table = []
 
     def record(classifier: str, metric: str | None, selection: str, x: np.ndarray, said: np.ndarray) -> None:
         method = {"classifier": classifier, "metric": metric, "selection": selection}
@@ -127,10 +145,12 @@ def _fold(
 
     knn("KNN", "cosine", "one histogram", histograms(codes, 1), PLAIN_K)
     features = histograms(codes, _best_grid(codes[train], known))
-    subsets = {
-        name: features[:, _select(name, features[train], known, settings.effort)] for name in SELECTORS
-    }
-    for selection, x in ({"none": features} | subsets).items():
+    masks = {name: _select(name, features[train], known, settings.effort) for name in SELECTORS}
+    # A search has earned nothing unless it beats as many features taken at random.
+    masks["random"] = np.random.default_rng([settings.seed, *train]).permutation(masks["PSO"])
+    subsets = {"none": features} | {name: features[:, mask] for name, mask in masks.items()}
+    for selection, x in subsets.items():
+        knn("1-NN", "cosine", selection, x, 1)
         for metric in METRICS if selection == "none" else ["cosine"]:
             knn("KNN", metric, selection, x, PLAIN_K)
         knn("PSO-KNN", "cosine", selection, x, _best_k(x[train], known, settings.effort))

@@ -1,4 +1,7 @@
-"""Between boxes and the network's outputs. A box is left, top, right, bottom, in pixels."""
+"""Between faces and the network's outputs, in numpy for detection and in PyTorch for training.
+
+A shape is a box's left, top, right and bottom, in pixels, and then may have x and y of five points.
+"""
 
 from typing import Any
 
@@ -6,11 +9,12 @@ import numpy as np
 
 STRIDES = (8, 16, 32)
 PER_CELL = 3
+BOX, POINTS = 4, 10  # numbers in a shape
 
 
-def network_input(pictures: np.ndarray) -> np.ndarray:
+def network_input(pictures: Any, xp: Any) -> Any:
     """uint8 (n, height, width, 3) as float32 (n, 3, height, width), on a grid that int8 holds."""
-    return ((pictures.astype(np.float32) - 128) / 128).transpose(0, 3, 1, 2)
+    return (xp.asarray(xp.moveaxis(pictures, -1, 1), dtype=xp.float32) - 128) / 128
 
 
 def priors(anchors: np.ndarray, height: int, width: int) -> np.ndarray:
@@ -20,23 +24,32 @@ def priors(anchors: np.ndarray, height: int, width: int) -> np.ndarray:
         level = np.empty((height // stride, width // stride, PER_CELL, 5), np.float32)
         level[..., 0] = np.arange(stride / 2, width, stride)[:, None]
         level[..., 1] = np.arange(stride / 2, height, stride)[:, None, None]
-        level[..., 2:4], level[..., 4] = sizes, stride
+        level[..., 2:4] = sizes
+        level[..., 4] = stride
         levels.append(level.reshape(-1, 5))
     return np.concatenate(levels)
 
 
 def by_prior(outputs: list[Any], xp: Any) -> tuple[Any, Any]:
-    """The heads' maps as logits (n, priors) and offsets (n, priors, 4). `xp` is numpy or torch."""
-    flat = [xp.moveaxis(each, 1, -1).reshape(len(each), -1) for each in outputs]
-    logits = xp.concatenate(flat[::2], 1)
-    return logits, xp.concatenate(flat[1::2], 1).reshape(*logits.shape, 4)
+    """The heads' maps as logits (n, priors) and offsets (n, priors, 4 or 14). `xp` is numpy or torch."""
+    kinds = len(outputs) // len(STRIDES)  # scores, boxes and perhaps points, at each stride
+    flat = [xp.moveaxis(each, 1, -1).reshape(len(each), -1, each.shape[1] // PER_CELL) for each in outputs]
+    logits, *offsets = (xp.concatenate(flat[kind::kinds], 1) for kind in range(kinds))
+    return logits[..., 0], xp.concatenate(offsets, -1)
 
 
-def encode(boxes: np.ndarray, at: np.ndarray) -> np.ndarray:
-    centres, sizes = (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
-    return np.concatenate([(centres - at[..., :2]) / at[..., 4:], np.log(sizes / at[..., 2:4])], -1)
+def encode(shapes: Any, at: Any, xp: Any) -> Any:
+    """A box's centre in strides and its size as a logarithm, and the points in sizes of the anchor."""
+    middle, anchor, stride = at[..., :2], at[..., 2:4], at[..., 4:]
+    centres = (shapes[..., :2] + shapes[..., 2:4]) / 2
+    sizes = shapes[..., 2:4] - shapes[..., :2]
+    points = [(shapes[..., x : x + 2] - middle) / anchor for x in range(BOX, shapes.shape[-1], 2)]
+    return xp.concatenate([(centres - middle) / stride, xp.log(sizes / anchor), *points], -1)
 
 
 def decode(offsets: np.ndarray, at: np.ndarray) -> np.ndarray:
-    centres, halves = at[:, :2] + offsets[:, :2] * at[:, 4:], at[:, 2:4] * np.exp(offsets[:, 2:]) / 2
-    return np.concatenate([centres - halves, centres + halves], 1)
+    middle, anchor, stride = at[:, :2], at[:, 2:4], at[:, 4:]
+    centres = middle + offsets[:, :2] * stride
+    halves = anchor * np.exp(offsets[:, 2:4]) / 2
+    points = [middle + offsets[:, x : x + 2] * anchor for x in range(BOX, offsets.shape[1], 2)]
+    return np.concatenate([centres - halves, centres + halves, *points], 1)

@@ -5,14 +5,15 @@ import numpy as np
 from facesieve.errors import InputError
 from facesieve.photos import Face, Part, suppress
 from facesieve.photos.faces import covered, scaled
-from facesieve.recipes.yolo.anchors import PER_CELL, STRIDES, by_prior, decode, network_input, priors
+from facesieve.recipes.yolo.anchors import BOX, PER_CELL, STRIDES, by_prior, decode, network_input, priors
 
 SIDE = 1280  # a larger picture is shrunk to this
 
 
 class RepYoloDetector:
     def __init__(self, part: Part) -> None:
-        self._network, self._threshold = part.network(), part.threshold or 0.5
+        self._network = part.network()
+        self._threshold = part.threshold or 0.5
         count = len(STRIDES) * PER_CELL
         try:
             self._anchors = np.array(part.options["anchors"], np.float32).reshape(count, 2)
@@ -25,24 +26,31 @@ class RepYoloDetector:
         """A face larger than every anchor is found in the picture at a half, a quarter and so on."""
         size = np.array(picture.shape[1::-1])
         scale = min(1, SIDE / size.max())
-        found: list[np.ndarray] = []
-        while not found or min(picture.shape[:2]) > self._anchors.max():
+        sightings: list[tuple[np.ndarray, np.ndarray]] = []
+        while not sightings or min(picture.shape[:2]) > self._anchors.max():
             picture = scaled(picture, size * scale)
-            rows = self._look(picture)
-            if found:  # the finer view had a better sight of the small ones
-                rows = rows[rows[:, 3] - rows[:, 1] > self._anchors.max() / 2]
-            found.append(rows * [*np.tile(size / picture.shape[1::-1], 2), 1])
+            shapes, scores = self._look(picture)
+            # A finer view had a better sight of the small ones.
+            kept = shapes[:, 3] - shapes[:, 1] > (self._anchors.max() / 2 if sightings else 0)
+            ratios = np.tile(size / picture.shape[1::-1], shapes.shape[1] // 2)
+            sightings.append((shapes[kept] * ratios, scores[kept]))
             scale /= 2
-        rows = np.concatenate(found)
-        rows = rows[suppress(rows, rows[:, 4], 0.35)]
-        part_of_better = np.tril(covered(rows[:, :4], rows[:, :4]) > 0.7, -1).any(1)
-        return [Face(row[:4], float(row[4])) for row in rows[~part_of_better]]
+        shapes, scores = map(np.concatenate, zip(*sightings, strict=True))
+        best = suppress(shapes, scores, 0.35)
+        boxes = shapes[best, :BOX]
+        within = covered(boxes, boxes) > 0.7
+        nested = np.tril(within | within.T, -1).any(1)  # inside a better box, or around one
+        return [_face(shapes[row], scores[row]) for row in best[~nested]]
 
-    def _look(self, picture: np.ndarray) -> np.ndarray:
-        """Rows of box and score."""
+    def _look(self, picture: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Shapes, and their scores."""
         margins = [(0, -length % STRIDES[-1]) for length in picture.shape[:2]]
         padded = np.pad(picture, [*margins, (0, 0)], constant_values=128)
-        (logits,), (offsets,) = by_prior(self._network(network_input(padded[None])), np)
+        (logits,), (offsets,) = by_prior(self._network(network_input(padded[None], np)), np)
         kept = np.flatnonzero(logits >= np.log(self._threshold / (1 - self._threshold)))
-        boxes = decode(offsets[kept], priors(self._anchors, *padded.shape[:2])[kept])
-        return np.column_stack([boxes, 1 / (1 + np.exp(-logits[kept].astype(float)))])
+        shapes = decode(offsets[kept], priors(self._anchors, *padded.shape[:2])[kept])
+        return shapes, 1 / (1 + np.exp(-logits[kept].astype(float)))
+
+
+def _face(shape: np.ndarray, score: float) -> Face:
+    return Face(shape[:BOX], float(score), shape[BOX:].reshape(5, 2) if len(shape) > BOX else None)

@@ -1,18 +1,16 @@
 """The folded network as two model folders, float32 and int8, within the operators of AMD's DPU."""
 
 import copy
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import onnx
 import torch
-from onnxruntime import quantization
 from torch import nn
 
 from facesieve.errors import FacesieveError
-from facesieve.recipes import training
-from facesieve.recipes.run import describe, whole
+from facesieve.recipes.export import export, quantise
+from facesieve.recipes.run import describe
 from facesieve.recipes.yolo.anchors import STRIDES
 from facesieve.recipes.yolo.network import fold
 
@@ -42,7 +40,7 @@ def beyond_dpu(path: Path) -> list[str]:
     return sorted({node.op_type for node in onnx.load(path).graph.node if not fits(node)})
 
 
-def export(network: nn.Module, anchors: np.ndarray, samples: np.ndarray, folder: Path) -> float:
+def fold_and_export(network: nn.Module, anchors: np.ndarray, samples: np.ndarray, folder: Path) -> float:
     """Write folder/float32 and folder/int8. Returns the most that folding moved an output on `samples`."""
     network = copy.deepcopy(network).cpu().eval()
     folded, batch = fold(network), torch.from_numpy(samples[:8]).contiguous()
@@ -51,28 +49,12 @@ def export(network: nn.Module, anchors: np.ndarray, samples: np.ndarray, folder:
     if not error <= FOLD_TOLERANCE:
         raise FacesieveError(f"folding changed an output by {error:.2g}, more than {FOLD_TOLERANCE}")
     exact, small = folder / "float32" / FILE, folder / "int8" / FILE
-    for path in (exact, small):
-        path.parent.mkdir(exist_ok=True)
     cells = {axis: STRIDES[-1] * torch.export.Dim(name) for axis, name in ((2, "rows"), (3, "columns"))}
-    training.export(folded, batch[:1], cells, exact)
-    with whole(small) as part:
-        _quantise(exact, part, samples)
+    export(folded, batch[:1], cells, exact)
+    quantise(exact, small, samples)
     for path in (exact, small):
         if unsupported := beyond_dpu(path):
             raise FacesieveError(f"{path} has operators that the DPU lacks: {', '.join(unsupported)}")
         options = {"anchors": anchors.round(2).tolist()}
         describe(path.parent, detector={"kind": "rep-yolo", "files": [FILE], "options": options})
     return error
-
-
-class _Samples(quantization.CalibrationDataReader):
-    def __init__(self, samples: Iterable[np.ndarray]) -> None:
-        self._feeds = ({"pictures": np.ascontiguousarray(each[None])} for each in samples)
-
-    def get_next(self) -> dict[str, np.ndarray] | None:
-        return next(self._feeds, None)
-
-
-def _quantise(source: Path, target: Path, samples: np.ndarray) -> None:
-    quantization.quant_pre_process(source, target, skip_symbolic_shape=True)
-    quantization.quantize_static(target, target, _Samples(samples))

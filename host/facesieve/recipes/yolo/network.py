@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, max_pool2d, pad, relu
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from facesieve.recipes.yolo.anchors import PER_CELL
+from facesieve.recipes.yolo.anchors import BOX, PER_CELL, POINTS
 
 
 class Size(NamedTuple):
@@ -21,6 +21,7 @@ class Size(NamedTuple):
 
 SIZES = {
     "paper": Size((32, 64, 128, 256, 512), (1, 1, 4, 4, 2), (64, 128, 224), 2),
+    "medium": Size((24, 48, 96, 128, 160), (0, 1, 3, 3, 1), (48, 64, 64), 1),
     "small": Size((16, 32, 48, 64, 96), (0, 0, 2, 2, 1), (16, 32, 32), 1),
 }
 
@@ -75,23 +76,26 @@ def _joint(inputs: int, width: int, mixes: int) -> nn.Sequential:
 
 
 class Head(nn.Module):
-    """Scores and offsets are separate outputs, so that each gets its own int8 scale."""
+    """Scores, boxes and points are separate outputs, so that each gets its own int8 scale."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, points: bool) -> None:
         super().__init__()
         self.mix = Unit(width, 2 * width, 3)
-        self.scores, self.offsets = nn.Conv2d(2 * width, PER_CELL, 1), nn.Conv2d(2 * width, 4 * PER_CELL, 1)
-        self.scores.bias = nn.Parameter(torch.full((PER_CELL,), -5.0))  # nearly every cell is background
+        scores = nn.Conv2d(2 * width, PER_CELL, 1)
+        scores.bias = nn.Parameter(torch.full((PER_CELL,), -5.0))  # nearly every cell is background
+        self.outputs = nn.ModuleList([scores, nn.Conv2d(2 * width, BOX * PER_CELL, 1)])
+        if points:
+            self.outputs.append(nn.Conv2d(2 * width, POINTS * PER_CELL, 1))
 
     def forward(self, x: Tensor) -> list[Tensor]:
         x = self.mix(x)
-        return [self.scores(x), self.offsets(x)]
+        return [output(x) for output in self.outputs]
 
 
 class RepYolo(nn.Module):
     """Pictures (n, 3, height, width), sides in multiples of 32, to scores and offsets at each stride."""
 
-    def __init__(self, size: Size) -> None:
+    def __init__(self, size: Size, points: bool = True) -> None:
         super().__init__()
         self.stages = nn.ModuleList(
             nn.Sequential(Unit(a, b, 3, 2, True), *(Unit(b, b, 3, 1, True) for _ in range(repeats)))
@@ -104,7 +108,7 @@ class RepYolo(nn.Module):
         self.downs = nn.ModuleList([Unit(fine, middle, 3, 2), Unit(middle, coarse, 3, 2)])
         self.top_down = nn.ModuleList(_joint(2 * width, width, size.mixes) for width in (fine, middle))
         self.bottom_up = nn.ModuleList(_joint(2 * width, width, size.mixes) for width in (middle, coarse))
-        self.heads = nn.ModuleList(Head(width) for width in size.neck)
+        self.heads = nn.ModuleList(Head(width, points) for width in size.neck)
 
     def forward(self, x: Tensor) -> list[Tensor]:
         maps = [x := stage(x) for stage in self.stages][2:]

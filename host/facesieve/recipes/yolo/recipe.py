@@ -13,15 +13,18 @@ from facesieve.photos.models import load_detector
 from facesieve.recipes.pictures import pictures_in
 from facesieve.recipes.run import Progress, Run, Table, fingerprint, silent
 from facesieve.recipes.yolo.anchors import STRIDES, network_input
-from facesieve.recipes.yolo.export import export
+from facesieve.recipes.yolo.crops import Crops, choose_anchors
+from facesieve.recipes.yolo.export import fold_and_export
 from facesieve.recipes.yolo.labels import Labelled, read_test_set, read_wider, wider_paths
 from facesieve.recipes.yolo.network import SIZES, RepYolo
+from facesieve.recipes.yolo.points import teach_points
 from facesieve.recipes.yolo.precision import average_precision
 from facesieve.recipes.yolo.scenes import compose
-from facesieve.recipes.yolo.train import Crops, Settings, choose_anchors, train
+from facesieve.recipes.yolo.train import Settings, train
 
 LOWEST_SCORE = 0.02  # average precision needs the doubtful detections too
 LARGE = 32  # pixels of height
+CALIBRATION = 64  # crops that set int8's ranges
 
 
 def rep_yolo(
@@ -33,23 +36,26 @@ def rep_yolo(
     baselines: Sequence[str] = (),
     progress: Progress = silent,
 ) -> Table:
-    """`data` is WIDER FACE's root, or folders of portraits for `teacher` to box."""
+    """`data` is WIDER FACE's root, or folders of portraits for `teacher` to box. It places the points too."""
     if settings.side % STRIDES[-1]:
         raise InputError(f"the side of a crop must be a multiple of {STRIDES[-1]}, not {settings.side}")
     sets = {str(folder): read_test_set(folder) for folder in tests}
     detectors = {name: load_detector(name, threshold=LOWEST_SCORE) for name in baselines}
+    teaching = load_detector(teacher)
+    choices = asdict(settings) | {"teacher": teacher}
     listing = wider_paths(data[0], "train")[0]
     if len(data) == 1 and listing.parent.is_dir():
-        root, scenes = data[0], read_wider(data[0], "train")
-        run = Run(out, asdict(settings) | {"data": fingerprint([listing])}, progress)
+        root = data[0]
+        scenes = read_wider(root, "train")
+        run = Run(out, choices | {"data": fingerprint([listing])}, progress)
     else:
-        photos, boxer = [path for folder in data for path in pictures_in(folder)], load_detector(teacher)
-        run = Run(out, asdict(settings) | {"data": fingerprint(photos), "teacher": teacher}, progress)
-        root = compose(run, photos, boxer, settings.scenes, settings.seed)
+        photos = [path for folder in data for path in pictures_in(folder)]
+        run = Run(out, choices | {"data": fingerprint(photos)}, progress)
+        root = compose(run, photos, teaching, settings.scenes, settings.seed)
         scenes = read_wider(root, "train")
     if wider_paths(root, "val")[0].exists():
         sets = {"validation": read_wider(root, "val")} | sets
-    run.once("export", lambda: _build(run, scenes, settings))
+    run.once("export", lambda: _build(run, scenes, teaching, settings))
     ours = {kind: load_detector(out / kind, threshold=LOWEST_SCORE) for kind in ("float32", "int8")}
     return [
         {"detector": name, "set": title} | _score(detector, labelled, f"{name} on {title}", progress)
@@ -58,15 +64,16 @@ def rep_yolo(
     ]
 
 
-def _build(run: Run, scenes: list[Labelled], settings: Settings) -> dict[str, object]:
-    crops = Crops(scenes, settings.side, settings.seed)
+def _build(run: Run, scenes: list[Labelled], teacher: Detector, settings: Settings) -> dict[str, object]:
+    points = teach_points(run, scenes, teacher)
+    crops = Crops(scenes, points, settings.side, settings.seed)
     anchors = np.array(run.once("anchors", choose_anchors(scenes, settings.side, settings.seed).tolist))
     torch.manual_seed(settings.seed)
-    network = RepYolo(SIZES[settings.size])
+    network = RepYolo(SIZES[settings.size], points=bool(points))
     train(run, network, crops, anchors, settings)
-    random = np.random.default_rng(settings.seed)
-    samples = network_input(np.stack([crops.draw(0, random)[0] for _ in range(32)]))
-    return {"clusters": crops.centres.tolist(), "fold_error": export(network, anchors, samples, run.folder)}
+    samples = crops.draw(CALIBRATION, 0, np.random.default_rng(settings.seed)).pictures
+    error = fold_and_export(network, anchors, network_input(samples, np), run.folder)
+    return {"clusters": crops.centres.tolist(), "fold_error": error}
 
 
 def _score(detector: Detector, labelled: list[Labelled], what: str, progress: Progress) -> dict[str, object]:

@@ -1,152 +1,180 @@
 """A stand-in for WIDER FACE: portraits, boxed by another detector, pasted into cluttered scenes."""
 
+import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
-import cv2
 import numpy as np
+from joblib import Parallel, delayed
+from numpy.random import Generator
 from skimage import data
 from sklearn.datasets import load_sample_images
 
 from facesieve.errors import InputError
+from facesieve.native.threads import cores
 from facesieve.photos import Detector
 from facesieve.photos.faces import covered
 from facesieve.recipes.pictures import read
 from facesieve.recipes.run import Run, whole
+from facesieve.recipes.yolo import brush
 from facesieve.recipes.yolo.labels import Labelled, wider_paths, write_wider
+from facesieve.recipes.yolo.views import HEIGHT, make_views
 
 SIDE = 384
-HEIGHTS = (9, 130)  # of faces, in pixels
-_FACELESS = ("coffee", "rocket", "brick", "grass", "gravel", "coins", "page", "hubble_deep_field")
+HEIGHTS = (9, HEIGHT)  # of faces, in pixels
+FEWEST_PORTRAITS = 10
+SCENES_A_JOB = 250
+# Pictures that come with scikit-image and show nobody.
+_FACELESS = "brick chelsea clock coffee coins grass gravel hubble_deep_field page rocket text"
+
+_read = lru_cache(4096)(read)
 
 
 def compose(run: Run, photos: Sequence[Path], teacher: Detector, count: int, seed: int) -> Path:
-    """Write `count` training scenes and a tenth as many for validation, in WIDER FACE's layout."""
+    """Write `count` training scenes, and some more for validation, in WIDER FACE's layout."""
     root = run.work / "scenes"
     if wider_paths(root, "val")[0].exists():
         return root
-    portraits = []
-    with run.progress("boxing the photos") as advance:
-        for done, path in enumerate(photos):
-            if found := [face.box for face in teacher.detect(read(path))]:
-                largest_first = sorted(found, key=lambda box: box[1] - box[3])
-                portraits.append((path, np.array(largest_first)))
-            advance(done / len(photos))
-    if len(portraits) < 10:
-        raise InputError(f"scenes need at least 10 photos with a face, and {len(portraits)} have one")
-    # Runs of ten neighbours are held out together, since neighbours are often of one person.
-    held = np.arange(len(portraits)) // min(10, len(portraits) // 10) % 10 == 0
-    for split, scenes, chosen in (("train", count, ~held), ("val", max(1, count // 10), held)):
+    portraits = make_views(run, photos, teacher, seed)
+    if len(portraits) < FEWEST_PORTRAITS:
+        raise InputError(
+            f"scenes need at least {FEWEST_PORTRAITS} photos with a face, and {len(portraits)} have one"
+        )
+    # Every tenth run of neighbours is held out whole, since neighbours are often of one person.
+    neighbours = min(10, len(portraits) // 10)
+    views: dict[str, list[Labelled]] = {"train": [], "val": []}
+    for number, own in enumerate(portraits):
+        views["train" if number // neighbours % 10 else "val"] += own
+    for split, scenes in (("train", count), ("val", min(SCENES_A_JOB, math.ceil(count / 10)))):
         listing, folder = wider_paths(root, split)
-        for each in (listing.parent, folder):
-            each.mkdir(parents=True, exist_ok=True)
-        painter = Painter([portraits[index] for index in np.flatnonzero(chosen)])
-        labels = []
+        listing.parent.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        jobs = [range(scenes)[first : first + SCENES_A_JOB] for first in range(0, scenes, SCENES_A_JOB)]
+        pool = Parallel(min(cores(), len(jobs)), return_as="generator")
+        labels: list[Labelled] = []
         with run.progress(f"composing {split} scenes") as advance:
-            for number in range(scenes):
-                random = np.random.default_rng([seed, number, *split.encode()])
-                picture, boxes, ignored = painter.scene(random)
-                quality = [cv2.IMWRITE_JPEG_QUALITY, int(random.integers(50, 96))]
-                path = folder / f"{number:06}.jpg"
-                path.write_bytes(cv2.imencode(".jpg", picture[..., ::-1], quality)[1].tobytes())
-                labels.append(Labelled(path, boxes, ignored))
-                advance(number / scenes)
+            for painted in pool(
+                delayed(_paint)(views[split], job, folder, [seed, *split.encode()]) for job in jobs
+            ):
+                labels += painted
+                advance(len(labels) / scenes)
         with whole(listing) as part:
             write_wider(part, labels)
     return root
 
 
-class Painter:
-    def __init__(self, portraits: list[tuple[Path, np.ndarray]]) -> None:
-        self._portraits, self._read = portraits, lru_cache(1024)(self._shrunk)
-        samples = [getattr(data, name)() for name in _FACELESS] + load_sample_images().images
-        self._faceless = [each if each.ndim == 3 else np.dstack([each] * 3) for each in samples]
+def _paint(views: list[Labelled], numbers: range, folder: Path, seed: list[int]) -> list[Labelled]:
+    labels = []
+    for number in numbers:
+        random = np.random.default_rng([number, *seed])
+        scene = Scene(views, random)
+        path = folder / f"{number:06}.jpg"
+        brush.save(brush.photographed(scene.canvas, random), path, quality=int(random.integers(35, 96)))
+        labels.append(Labelled(path, scene.boxes, scene.ignored))
+    return labels
 
-    def scene(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A picture, its boxes, and which of them to ignore."""
-        canvas = np.empty((SIDE, SIDE, 3), np.uint8)
-        canvas[:] = random.integers(0, 256) * random.uniform(0.7, 1, 3)
+
+@cache
+def _faceless() -> list[np.ndarray]:
+    pictures = [getattr(data, name)() for name in _FACELESS.split()]
+    pictures += [data.stereo_motorcycle()[0], *load_sample_images().images]
+    return [each if each.ndim == 3 else np.dstack([each] * 3) for each in pictures]
+
+
+class Scene:
+    """A `canvas` of clutter and faces, their `boxes`, and which of those are `ignored`."""
+
+    def __init__(self, views: list[Labelled], random: Generator) -> None:
+        self._views = views
+        self._random = random
+        self.canvas = np.full((SIDE, SIDE, 3), brush.colour(random), np.uint8)
+        self.boxes = np.empty((0, 4))
+        self.ignored = np.empty(0, bool)
+
         typical = np.exp(random.uniform(*np.log(HEIGHTS)))
-        # Clutter is pasted just as faces are, or the soft edge of a patch would give a face away.
-        for radius in [400, *np.geomspace(120, 10, 50), *typical * random.uniform(0.3, 0.8, 10)]:
-            picture, region = self._clutter(random)
-            _paste(canvas, picture, region, random.uniform(0, SIDE, 2), radius, random)
-        boxes, ignored = np.empty((0, 4)), np.empty(0, bool)
-        for _ in range(int(2 + 500 / typical)):
-            picture, faces = self._read(random.integers(len(self._portraits)))
-            height = np.clip(typical * random.lognormal(0, 0.3), *HEIGHTS)
-            context, at = random.uniform(0.7, 1.8), random.uniform(0.3 * height, SIDE - 0.3 * height, 2)
-            extent = np.r_[at - 0.8 * context * height, at + 0.8 * context * height]
-            if (covered(boxes, extent[None]) > 0.3).any():
-                continue
-            centre, own = (faces[0, :2] + faces[0, 2:]) / 2, faces[0, 3] - faces[0, 1]
-            centre += random.uniform(-0.7, 0.7, 2) * (context - 0.7) * own
-            region = np.r_[centre - context * own, centre + context * own]
-            matrix = _paste(canvas, picture, region, at, context * height, random)
-            centres = (faces[:, :2] + faces[:, 2:]) / 2 @ matrix[:, :2].T + matrix[:, 2]
-            halves = (faces[:, 2:] - faces[:, :2]) / 2 * np.hypot(*matrix[:, :2])
-            shown = np.hypot(*(centres - at).T) < context * height
-            if random.random() < 0.12:  # hair and shoulders alone must not pass for a face
-                _paste(canvas, *self._clutter(random), centres[0].clip(0, SIDE - 1), 0.62 * height, random)
-                shown[0] = False
-            boxes = np.r_[boxes, np.c_[centres - halves, centres + halves][shown]]
-            ignored = np.r_[ignored, np.flatnonzero(shown) > 0]  # a bystander may be half faded
-        return canvas, boxes, ignored
+        self._patch(np.full(2, SIDE / 2), SIDE)
+        backdrop = np.geomspace(150, 12, random.integers(30, 70))
+        for radius in [*backdrop, *typical * random.uniform(0.3, 0.8, 10)]:
+            self._clutter(random.uniform(0, SIDE, 2), radius, sharp=random.random() < 0.85)
+        for _ in range(int(3 + 500 / typical)):
+            self._person(np.clip(typical * random.lognormal(0, 0.3), *HEIGHTS))
 
-    def _shrunk(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        path, boxes = self._portraits[index]
-        scale = min(1, HEIGHTS[1] / (boxes[0, 3] - boxes[0, 1]))
-        return cv2.resize(read(path), None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA), boxes * scale
+    def _person(self, height: float) -> None:
+        """Paste a face of this height with some of what is around it, unless that would hide another."""
+        random = self._random
+        context = random.uniform(0.65, 1.7)  # the pasted disc's radius, in heights of the face
+        at = random.uniform(0.3 * height, SIDE - 0.3 * height, 2)
+        if (covered(self.boxes, _square(at, 0.8 * context * height)[None]) > 0.4).any():
+            return
+        view = self._views[random.integers(len(self._views))]
+        centres = (view.boxes[:, :2] + view.boxes[:, 2:]) / 2
+        sizes = view.boxes[:, 2:] - view.boxes[:, :2]
+        aside = random.uniform(-0.7, 0.7, 2) * (context - 0.65) * sizes[0, 1]
+        region = _square(centres[0] + aside, context * sizes[0, 1])
+        # A face on its side or head is background, since photos are stood upright by the detector's score.
+        turns = int(random.integers(1, 4)) if random.random() < 0.06 else 0
+        matrix = brush.paste(self.canvas, _read(view.path), region, at, context * height, random, turns)
+        if turns:
+            return
 
-    def _clutter(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """A square with at most a small part of a face in it: hair, an ear, clothes, a wall."""
+        centres = centres @ matrix[:, :2].T + matrix[:, 2]
+        sizes = sizes * np.hypot(*matrix[:, :2])
+        shown = np.hypot(*(centres - at).T) < context * height
+        if random.random() < 0.1:  # hair and shoulders alone must not pass for a face
+            self._patch(centres[0], 0.62 * height)
+            shown[0] = False
+        elif random.random() < 0.4:
+            self._hide_part(centres[0], sizes[0])
+        self.boxes = np.r_[self.boxes, np.c_[centres - sizes / 2, centres + sizes / 2][shown]]
+        self.ignored = np.r_[self.ignored, view.ignored[shown]]  # a bystander may be half faded
+
+    def _hide_part(self, centre: np.ndarray, size: np.ndarray) -> None:
+        """Give a face dark glasses or a hat, or put something in front of its edge."""
+        random = self._random
+        match random.integers(5):
+            case 0:
+                dark = random.uniform(0, 50, 3).tolist()
+                for side in (-1, 1):
+                    brush.oval(self.canvas, centre + size * [0.21 * side, -0.11], size * [0.19, 0.1], 0, dark)
+            case 1:
+                crown = centre - size * [0, random.uniform(0.42, 0.6)]
+                radii = size * [random.uniform(0.55, 0.8), 0.28]
+                brush.oval(self.canvas, crown, radii, random.normal(0, 10), brush.colour(random))
+            case _:
+                bearing = random.uniform(0, 2 * np.pi)
+                edge = centre + size * random.uniform(0.35, 0.6) * [np.cos(bearing), np.sin(bearing)]
+                self._clutter(edge, size[1] * random.uniform(0.2, 0.45))
+
+    def _clutter(self, at: np.ndarray, radius: float, sharp: bool = False) -> None:
+        if radius < HEIGHTS[1] / 2 and self._random.random() < 0.25:
+            brush.scribble(self.canvas, at, radius, self._random)
+        else:
+            self._patch(at, radius, sharp)
+
+    def _patch(self, at: np.ndarray, radius: float, sharp: bool = False) -> None:
+        """Paste what has at most a small part of a face in it: hair, an ear, clothes, a wall.
+
+        It is pasted just as faces are, or the soft edge of a patch would give a face away. So would a
+        background that is all blur, so a `sharp` patch stays small rather than be enlarged much.
+        """
+        random = self._random
         while True:
-            if random.random() < 0.3:
-                picture, faces = self._faceless[random.integers(len(self._faceless))], np.empty((0, 4))
+            if random.random() < 0.35:
+                picture = _faceless()[random.integers(len(_faceless()))]
+                faces = np.empty((0, 4))
             else:
-                picture, faces = self._read(random.integers(len(self._portraits)))
+                view = self._views[random.integers(len(self._views))]
+                picture = _read(view.path)
+                faces = view.boxes
             size = np.array(picture.shape[1::-1])
-            side = size.min() * random.uniform(0.15, 0.7)
-            corner = random.uniform(0, size - side)
-            region = np.r_[corner, corner + side]
-            if not (covered(faces, region[None]) > 0.25).any():
-                return picture, region
+            half = size.min() * random.uniform(0.08, 0.45)
+            region = _square(random.uniform(half, size - half), half)
+            if not (covered(faces, region[None]) > 0.2).any():
+                radius = min(radius, 1.3 * half) if sharp else radius
+                brush.paste(self.canvas, picture, region, at.clip(0, SIDE - 1), radius, random)
+                return
 
 
-def _paste(
-    canvas: np.ndarray,
-    picture: np.ndarray,
-    region: np.ndarray,
-    at: np.ndarray,
-    radius: float,
-    random: np.random.Generator,
-) -> np.ndarray:
-    """Blend the disc within the square `region` in at `at`. Returns the map from picture to canvas."""
-    left, top = np.maximum(at - radius, 0).astype(int)
-    target = canvas[top : int(at[1] + radius) + 1, left : int(at[0] + radius) + 1]
-    scale, turn = 2 * radius / (region[2] - region[0]), random.normal(0, 0.17)
-    linear = scale * np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]])
-    linear[:, 0] *= random.choice([-1, 1]) * random.uniform(0.8, 1.1)
-    matrix = np.c_[linear, at - linear @ (region[:2] + region[2:]) / 2]
-    first, last = (
-        (region.reshape(2, 2) + np.array([[-0.15], [0.15]]) * (region[2] - region[0])).clip(0).astype(int)
-    )
-    part = picture[first[1] : last[1] + 1, first[0] : last[0] + 1]
-    # Warping alone would alias. Shrinking by more than `scale` blurs, as a poor lens would.
-    shrink = np.clip(scale * random.uniform(0.6, 1.5), 1 / min(part.shape[:2]), 1)
-    part = cv2.resize(part, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
-    local = np.c_[linear / shrink, matrix @ [*first + 0.5 / shrink, 1] - [left + 0.5, top + 0.5]]
-    patch = cv2.warpAffine(part, local, target.shape[1::-1], borderMode=cv2.BORDER_REPLICATE)
-    y, x = (np.arange(n, dtype=np.float32) for n in target.shape[:2])
-    away = np.hypot(x + np.float32(left - at[0]), y[:, None] + np.float32(top - at[1])) / np.float32(radius)
-    alpha = ((1 - away) * np.float32(random.uniform(3, 10))).clip(0, 1)
-    target[:] = cv2.blendLinear(relit(patch, random), target, alpha, 1 - alpha)
-    return matrix
-
-
-def relit(picture: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """The picture under other light: its gamma, brightness, haze and tint."""
-    levels = np.linspace(0, 1, 256)[:, None] ** random.lognormal(0, 0.25) * random.uniform(0.7, 1.25)
-    levels = levels * random.lognormal(0, 0.06, 3) + random.uniform(-0.03, 0.08)
-    return cv2.LUT(picture, (255 * levels).clip(0, 255).astype(np.uint8)[None])
+def _square(centre: np.ndarray, half: float) -> np.ndarray:
+    return np.concatenate([centre - half, centre + half])

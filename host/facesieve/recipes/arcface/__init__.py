@@ -1,0 +1,1 @@
+"""A face embedder: a ResNet trained with the additive angular margin."""
