@@ -114,19 +114,10 @@ bench-rep-yolo: $(VENV)/recipes.ok ## REP-YOLO's parameters and speed, before an
 recipes-quick: $(VENV)/dev.ok ## run a tiny version of each recipe, on drawn faces
 	$(BIN)/pytest -v tests/recipes/test_quick.py
 
-DATA    ?= ../shared/data
-TEACHER ?= yunet
-RECIPE  := $(BIN)/facesieve recipe
-BOXED    = --test $(DATA)/voc_faces --test $(DATA)/wider
+DATA ?= ../shared/data
 
-recipes: $(VENV)/recipes.ok ## the figures of docs/recipes.md, in half an hour; DATA holds the data sets
-	$(RECIPE) lbp $(DATA)/orl -o build/recipes/lbp
-	for memory in 512 0; do for seed in 0 1 2; do \
-		$(RECIPE) sketch $(DATA)/cufs --memory $$memory --seed $$seed -o build/recipes/sketch-$$memory-$$seed || exit; \
-	done; done
-	$(RECIPE) rep-yolo $(DATA)/lfw $(DATA)/cufs/train/photos --teacher $(TEACHER) --baseline $(TEACHER) \
-		$(BOXED) -o build/recipes/rep-yolo
-	$(RECIPE) rep-yolo build/recipes/rep-yolo/work/scenes --no-curriculum $(BOXED) -o build/recipes/rep-yolo-plain
+recipes: $(VENV)/recipes.ok ## the recipes' accuracy over several seeds, best on a GPU; DATA holds the data sets
+	$(BIN)/python -m tests.bench.recipes $(DATA) $(ARGS)
 
 clean: ## delete what was built
 	rm -rf build dist
