@@ -255,8 +255,9 @@ def test_an_index_of_names_gives_the_ids(read):
 
 def test_results_saved_beside_their_queries_are_no_side_file(tmp_path):
     np.save(tmp_path / "a.npy", X)
-    (tmp_path / "a.csv").write_text("query,subject,id,distance\n0,ann,a1,0.25\n1,bo,b1,0.5\n")
-    assert fs.read_features(tmp_path / "a.npy")[1:] == (None, None, None)
+    for results in ("", "query,subject,id,distance\n0,ann,a1,0.25\n1,bo,b1,0.5\n"):
+        (tmp_path / "a.csv").write_text(results)
+        assert fs.read_features(tmp_path / "a.npy")[1:] == (None, None, None)
 
 
 def test_a_source_refuses_a_second_pass_that_would_lack_rows(tmp_path, small_chunks):
@@ -281,3 +282,8 @@ def test_the_systems_errors_become_the_products(tmp_path):
     for call in (fs.read_features, fs.Gallery.open, lambda path: export(gallery, path)):
         with pytest.raises(fs.StorageError, match="name too long"):
             call(path)
+
+
+def test_an_array_may_have_no_rows(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((0, 3)))
+    assert fs.read_features(tmp_path / "a.npy").features.values.shape == (0, 3)

@@ -67,6 +67,7 @@ def indexed(values):
 READ = [
     ("name_first.csv", lines("{name},{x}"), None, NAMES),
     ("name_repeats.csv", lines("ann,{x}"), None, ["ann"] * 4),
+    ("bracket_in_name.csv", lines("{name},{x}").replace("ann", "[ann"), None, ["[ann", *NAMES[1:]]),
     ("name_last.csv", lines("{x},{name}"), None, NAMES),
     ("name_under_number.csv", COUNTING + lines("{name},{x}"), None, NAMES),
     ("file_first.csv", lines("{name}.jpg,{x}"), FILES, None),
@@ -107,6 +108,7 @@ DOCUMENTS = [
     ("represent_batch", [[represent(x)] for x in X], None, None),
     ("represent_api", {"results": list(map(represent, X))}, None, None),
     ("faces", [{"name": name, "faces": [represent(x)] * 2} for name, x in PEOPLE], None, TWICE),
+    ("with_boxes", [{"name": name, "emb": x, "boxes": [{}, {}]} for name, x in PEOPLE], None, NAMES),
     ("face_api", [{"label": name, "descriptors": [x, x]} for name, x in PEOPLE], None, TWICE),
     ("typed_arrays", [{"label": name, "descriptor": indexed(x)} for name, x in PEOPLE], None, NAMES),
 ]
@@ -170,6 +172,7 @@ REFUSED = [
     ("j.csv", cells(lambda x: base64.b64encode(pickle.dumps(x)).decode()), "pickle"),
     ("k.npy", saved(np.save, np.zeros((4, 128), "V2")), "bfloat16"),
     ("l.fvecs", "version https://git-lfs.github.com/spec/v1\nsize 51600\n", "Git LFS pointer"),
+    ("n.csv", COUNTING.replace("0", "name,", 1) + lines("{name},0.5,{x}"), "'' may hold a value"),
     ("m.json", json.dumps(indexed(map(indexed, X.tolist()))), "rows or columns"),
 ]
 

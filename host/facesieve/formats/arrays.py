@@ -2,6 +2,7 @@
 
 import errno
 import math
+import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -111,6 +112,8 @@ def read_npz(path: Path, hints: Hints) -> Stream:
 
         if not named_roles(names, hints) and _are_all_faces([opened(member) for member in members]):
             people = [[name if len(names) > 1 else None] for name in names]
+            if len(names) > 1:
+                warnings.warn(f"{path}: the subject is each array's name ({names[0]!r:.30})", stacklevel=2)
             faces = (read_cell(opened(member).whole(), hints) for member in members)
             yield from ((each, 1.0) for each in gathered(["subject"], zip(people, faces, strict=True)))
             return

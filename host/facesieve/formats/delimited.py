@@ -4,6 +4,7 @@ import csv
 import re
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -52,10 +53,11 @@ def read(path: Path, hints: Hints, labels: bool = False) -> Stream:
 
 def only_labels(path: Path, hints: Hints) -> bool:
     """Whether the file has a header for labels, and no features."""
-    with open_lines(path, hints) as lines:
+    with open_lines(path, hints) as lines, suppress(InputError):
         table = _find_table(path, lines, hints, labels=True)
-    is_results = {"query", "distance"} <= set(table.names)  # as after `identify staff a.npy > a.csv`
-    return bool(table.header) and not is_results and not is_header_of_features(table.names, hints)
+        is_results = {"query", "distance"} <= set(table.names)  # as after `identify staff a.npy > a.csv`
+        return bool(table.header) and not is_results and not is_header_of_features(table.names, hints)
+    return False
 
 
 def _rows(lines: Iterator[str], table: Table, layout: Layout, hints: Hints) -> Iterator[Row]:
@@ -139,11 +141,11 @@ def _rejoined(cells: list[str], delimiter: str) -> list[str]:
     groups: list[list[str]] = []
     depth = 0
     for cell in cells:
-        if depth <= 0:
+        if not depth:
             groups.append([])
         groups[-1].append(cell)
         depth += cell.count("[") - cell.count("]")
-    return [delimiter.join(group) for group in groups]
+    return cells if depth else [delimiter.join(group) for group in groups]
 
 
 def _fitted(cells: list[str], width: int, delimiter: str, feature: int | None) -> list[Any]:
@@ -243,9 +245,9 @@ def _sample(lines: Lines, table: Table) -> Iterator[list[str]]:
 
 
 def _is_header(cells: list[str], hints: Hints, labels: bool) -> bool:
-    return (
-        bool(named_roles(cells, hints).keys() - {"model"}) if labels else is_header_of_features(cells, hints)
-    )
+    if labels:
+        return bool(named_roles(cells, hints).keys() - {"model"})
+    return is_header_of_features(cells, hints)
 
 
 def _is_data(cells: list[str], hints: Hints) -> bool:

@@ -66,13 +66,15 @@ def _refuse_wide(line: str) -> None:
 
 
 @contextmanager
-def open_lines(path: Path, hints: Hints, newline: str | None = "") -> Iterator[Lines]:
-    """With `newline=None` all line ends become "\\n", and are found sooner."""
+def open_lines(path: Path, hints: Hints) -> Iterator[Lines]:
     try:
-        file = path.open(encoding=hints.encoding or "utf-8-sig", newline=newline)
+        file = path.open(encoding=hints.encoding or "utf-8-sig")
     except LookupError:
         raise InputError(f"{hints.encoding!r} is not the name of a text encoding") from None
     with file:
+        # Line ends are found sooner if all become "\n", but an export's cells must keep theirs.
+        if b"facesieve" in file.buffer.peek():  # type: ignore[attr-defined]
+            file.reconfigure(newline="")
         lines = Lines(file)
         try:
             next(lines.peek(), None)  # a matrix on one line is the usual way to be too wide

@@ -49,7 +49,11 @@ def read(path: Path, hints: Hints, labels: bool = False) -> Stream:
 
 def _first_rows(file: Any) -> Iterator[Any]:
     for batch in file.iter_batches(SAMPLE_ROWS):
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        # Python cannot hold every time, and no time is a feature.
+        columns = [
+            each.is_valid() if _arrow().types.is_temporal(each.type) else each for each in batch.columns
+        ]
+        yield from zip(*(column.to_pylist() for column in columns), strict=True)
 
 
 def _with_faces(labels: Columns, cells: Any, hints: Hints) -> list[Columns]:

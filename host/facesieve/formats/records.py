@@ -18,7 +18,7 @@ Record = dict[str, Any]
 
 
 def read_lines(path: Path, hints: Hints, labels: bool = False) -> Stream:
-    with open_lines(path, hints, newline=None) as lines, lines.blamed():
+    with open_lines(path, hints) as lines, lines.blamed():
         documents = (_parsed(line) for line in lines.read() if not line.isspace())
         records = (record for document in documents for record in _records(document, hints, labels))
         for columns in _columns(path, records, hints, labels):
@@ -84,7 +84,7 @@ def _records(found: Any, hints: Hints, labels: bool) -> Iterator[Record]:
     ):  # pandas' orient="split"
         names = list(map(str, found["columns"]))
         yield from (dict(zip(names, cells, strict=False)) for cells in found["data"])
-    elif len(lists := [key for key in found if _holds(found[key], dict)]) == 1:  # such as {"results": […]}
+    elif len(lists := [key for key in found if _are_faces(found[key], hints)]) == 1:  # {"results": […]}
         shared = {key: cell for key, cell in found.items() if key not in lists}
         yield from (shared | record for record in _records(found[lists[0]], hints, labels))
     elif len(found) > 1 and all(isinstance(cell, list | dict) for cell in found.values()):  # keyed by name
@@ -96,6 +96,10 @@ def _records(found: Any, hints: Hints, labels: bool) -> Iterator[Record]:
 
 def _holds(found: Any, kind: Any) -> bool:
     return isinstance(found, list) and bool(found) and isinstance(found[0], kind)
+
+
+def _are_faces(found: Any, hints: Hints) -> bool:
+    return _holds(found, dict) and names_feature(found[0], hints)
 
 
 def _are_columns(found: Record, hints: Hints) -> bool:

@@ -31,6 +31,7 @@ ROLES = {
 }
 SAMPLE_ROWS = 20
 _WIDEST_BOX = 16  # values; a box, or a box with five landmarks, is no rival to a wider feature
+_PHOTOS = tuple(PHOTO_ENDINGS)
 _NUMBERED = re.compile(r"(|[^0-9].*?)([0-9]{1,9})([^0-9]*)")
 _NAMELESS = re.compile(r"(column)?[0-9]+", re.IGNORECASE)  # a place, which says nothing of a role
 _NAME_IT = "name it with {subject_column}, {id_column} or {tag_columns}"
@@ -123,9 +124,7 @@ class _Table:
         if rivals := [other for width, other in others if width == dim or width > _WIDEST_BOX]:
             first, second = self.names[places[0]], self.names[rivals[0][0]]
             cause = f"the features could start at {first!r} or at {second!r}"
-            raise self.hints.error(
-                cause, "give their column, or their columns' prefix, with {feature_column}"
-            )
+            raise self.hints.error(cause, "give their name or prefix with {feature_column}")
         if len(places) == 1:
             self.roles["feature"] = places[0]
             self.chosen = len(self.names) > 1
@@ -141,9 +140,7 @@ class _Table:
         if free[:1] == [0] and not self.names[0] and self.sample[0][0] and not is_number(self.sample[0][0]):
             self.roles.setdefault("id", 0)  # an index of names, which pandas and R write with no heading
         nameless = [place for place in self._nameless() if any(cell != "" for cell in self.sample[place])]
-        files = [
-            place for place in nameless if str(self.sample[place][0]).lower().endswith((*PHOTO_ENDINGS,))
-        ]
+        files = [place for place in nameless if str(self.sample[place][0]).lower().endswith(_PHOTOS)]
         others = [place for place in nameless if place not in files][:2]
         others.sort(key=lambda place: not is_number(self.sample[place][0]))  # text makes the likelier subject
         if "subject" not in self.roles and others:
@@ -210,7 +207,7 @@ class _Table:
     def _refuse_value_among_labels(self) -> None:
         """As in "ann 0.03,0.08,…", where the first value is in the name's cell."""
         among_whole = bool(self.dimensions) and all(map(self._is_whole, self.dimensions))
-        for place in self._nameless():
+        for place in self._nameless() + [place for place in self.free() if place and not self.names[place]]:
             strays = [_STRAY_NUMBER.search(str(cell)) for cell in self.sample[place]]
             if all(stray and (stray[1] or among_whole) for stray in strays):
                 cause = f"the column {self.names[place]!r} may hold a value: {self.sample[place][0]!r:.40}"

@@ -99,7 +99,7 @@ def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int]:
 
 def _row(numbers: Any) -> np.ndarray:
     """`struct` takes Python's floats three times as fast as `np.array`, and takes no text or None for one."""
-    return np.ndarray((1, len(numbers)), np.float64, struct.pack(f"{len(numbers)}d", *numbers))
+    return np.ndarray((1, len(numbers)), np.float64, struct.Struct(f"{len(numbers)}d").pack(*numbers))
 
 
 def _parsed(text: str) -> Any:
