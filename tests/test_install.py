@@ -1,4 +1,4 @@
-"""`facesieve search` runs once installed, away from the checkout."""
+"""The package installs from wheels, and `facesieve search` then runs away from the checkout."""
 
 import os
 import shutil
@@ -65,3 +65,15 @@ def test_search_runs_once_installed(away, origin):
             [line[0], *words.split()], cwd=away, env=environment, capture_output=True, text=True
         )
         assert (done.stderr.count("\n"), f"pip install '.[{extra}]'" in done.stderr) == (1, True), done.stderr
+
+
+@pytest.mark.parametrize("python", ["3.10", "3.14"])
+@pytest.mark.parametrize(
+    "platform", ["x86_64-manylinux_2_28", "aarch64-apple-darwin", "x86_64-pc-windows-msvc"]
+)
+def test_the_core_and_serve_need_no_compiler(platform, python):
+    target = ["--python-platform", platform, "--python-version", python, "--python", sys.executable]
+    compile = [sys.executable, "-m", "uv", "pip", "compile", "--only-binary", ":all:", *target]
+    pinned = run(*compile, ROOT / "pyproject.toml", "--extra", "serve")
+    assert "numba==" in pinned
+    assert ("uvloop==" in pinned) == ("windows" not in platform)

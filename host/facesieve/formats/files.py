@@ -52,6 +52,7 @@ def new_files(paths: Sequence[Path], overwrite: bool = False) -> Iterator[list[I
         for file, partial in zip(files, partials, strict=True):
             if not partial.exists():  # a descriptor makes Python call linkat, which follows the link
                 os.link(f"{_DESCRIPTORS}/{file.fileno()}", partial, src_dir_fd=file.fileno())
+            file.close()  # Windows renames no open file
         if overwrite and len(paths) > 1:
             paths[0].unlink(missing_ok=True)
         for partial, path in reversed(list(zip(partials, paths, strict=True))):
