@@ -1,3 +1,5 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -21,6 +23,14 @@ def test_a_turned_photo_gives_the_features_of_the_upright_one(turns, each_pipeli
         assert (found.turns, straight.turns) == (4 - turns, 0)
         assert np.array_equal(found.boxes, straight.boxes)
         assert compare(found.features[0], straight.features[0]) < 1e-6
+
+
+def test_an_upside_down_stranger_is_not_named(each_pipeline, lfw, tmp_path):
+    paths = [tmp_path / f"{person.name}.png" for person in lfw]
+    for person, path in zip(lfw, paths, strict=True):
+        Image.open(person / "1.jpg").rotate(180).save(path)
+    found = [each.features[0] for each in each_pipeline.scan(paths) if not each.problem]
+    assert min(compare(a, b) for a, b in combinations(found, 2)) > 0.7
 
 
 @pytest.mark.parametrize("angle", [45, 140])
