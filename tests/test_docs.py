@@ -23,10 +23,10 @@ from markdown_it import MarkdownIt
 import facesieve as fs
 from facesieve import cli
 from facesieve.cli.demo import DATA
-from facesieve.service.tokens import VARIABLES
+from facesieve.service.tokens import VARIABLE
 from sim.virtual_card.machine import BUILT, install
 from tests.photos import models, scenes
-from tests.service import servers
+from tests.service import pictures, servers
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -44,6 +44,7 @@ NOT_RUN = {
     r"^make |python -m tests\.bench\.": "takes minutes, or needs Vitis; what it names must exist",
     r"^facesieve recipe |--model sketch|--detector yolo": "trains for minutes; its arguments are parsed",
 }
+BASH = ["bash", "-euo", "pipefail", "-c"]
 SMALLER = {"bench": ["--rows", "1000", "--dim", "128", "--queries", "2", "--repeats", "1"]}
 
 
@@ -106,7 +107,7 @@ class Reader:
         if any(re.search(pattern, code) for pattern in NOT_RUN):
             check_without_running(words or [language])
             return
-        assert set(re.findall(r"://([^/\s]*)", code)) <= {self.address}, (
+        assert set(re.findall(r"://([^/\s\"]*)", code)) <= {self.address}, (
             "only the page's own server is called"
         )
         if language == "python":
@@ -118,10 +119,11 @@ class Reader:
         elif words[0] == "facesieve":
             for command in shlex.join(words).split(" '&&' "):
                 self.facesieve(*shlex.split(command))
-        elif read := re.match(r"export (\w+)=\$\(cat (\S+)\)", code):
-            os.environ[read[1]] = Path(read[2]).expanduser().read_text().strip()
-        elif re.search(r"curl .*\$URL/", code):
-            subprocess.run(["bash", "-euo", "pipefail", "-c", code], check=True)
+        elif exported := re.match(r"export (\w+)=", code):
+            shell = [*BASH, f'{code}\nprintf %s "${exported[1]}"']
+            os.environ[exported[1]] = subprocess.check_output(shell, text=True)
+        elif re.search(r"curl .*\$SERVER/|^mkdir \w+$", code):
+            subprocess.run([*BASH, code], check=True)
         else:
             pytest.fail(f"neither run nor in NOT_RUN: {code}")
         printed = " ".join("".join(self.capture.readouterr()).split())
@@ -150,8 +152,6 @@ class Reader:
     def serve(self, *arguments):
         url, _ = self.stack.enter_context(servers.in_process(*arguments, environment=os.environ))
         self.address = urlsplit(url).netloc
-        self.names["url"] = url
-        os.environ.update(URL=url, TOKEN=Path(".config/facesieve/token").read_text().strip())
 
 
 def given(page, request):
@@ -166,20 +166,20 @@ def given(page, request):
     if page == "evaluate":
         shutil.copy(DATA, "lfw.npy")
         shutil.copy(DATA.with_suffix(".csv"), "lfw.csv")
-    if page in ("deployment", "service"):
-        for name in ("staff", "visitors"):
-            with fs.Gallery.create(name, 512) as gallery:
-                gallery.add(faces, subjects=subjects[:30])
-    if page in ("photos", "service"):
+    if page == "deployment":
+        with fs.Gallery.create("staff", 512) as gallery:
+            gallery.add(faces, subjects=subjects[:30])
+    if page == "photos":
         photos(request.getfixturevalue("shared_data") / "lfw")
     if page == "service":
         Path("query.json").write_text(json.dumps({"features": faces[0].tolist(), "k": 5}))
         Path("queries.raw").write_bytes(fs.quantize(queries, "int8").to_bytes())
         Path(".curlrc").write_text('fail\nsilent\nshow-error\nnoproxy = "*"\n')
-        gallery = fs.Gallery.open("visitors")
-        names = {"features": faces, "query": faces[0], "north_queries": queries, "south_queries": queries}
-        names |= {"full_token": servers.FULL, "search_token": servers.SEARCH}
-        return names | {"gallery": gallery, "north": gallery}
+        pictures.thumbnail_model(Path("my-model"))
+        for name in ("ana.jpg", "door.jpg", "photos/Bo/1.jpg"):
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_bytes(pictures.picture(person=int("Bo" in name), take=len(name)))
+        return {"gallery": fs.Gallery(512), "a_queries": queries, "b_queries": queries}
     return {"gallery": fs.Gallery(512)} if page == "photos" else {}
 
 
@@ -200,7 +200,7 @@ def test_the_examples_run(page, request, tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(uvicorn.Server, "run", lambda *_: None)  # `serve()` would never return
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, HOME=str(tmp_path), HF_HUB_OFFLINE="1"))
-        for name in (*VARIABLES, "URL", "XDG_CONFIG_HOME", "CURL_HOME", "FACESIEVE_XCLBIN"):
+        for name in (VARIABLE, "URL", "XDG_CONFIG_HOME", "CURL_HOME", "FACESIEVE_XCLBIN"):
             os.environ.pop(name, None)
         reader = Reader(PAGES[page], given(page, request), capfd, stack)
         for example in examples(PAGES[page]):

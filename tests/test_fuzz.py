@@ -23,11 +23,12 @@ from PIL import Image
 
 import facesieve as fs
 from facesieve import formats
-from facesieve.client.wire import pack
+from facesieve.client.wire import BINARY, pack
 from facesieve.engines.card.xclbin import Bitstream, Section
 from facesieve.photos import Pipeline, read_picture
 from facesieve.service import schema
 from facesieve.service.limits import Limits
+from facesieve.service.parsing import parse_body
 from sim.csim.simulator import build_named
 from sim.virtual_card.xclbin import package
 from tests.service.servers import plain
@@ -200,10 +201,11 @@ def test_requests(binary):
     body = pack({"features": features, "k": 3, "max_distance": 0.5, "where": {"site": ["x", 1]}})
 
     def parse(bodies):
-        fields = schema.parse(schema.Search, bodies["search"], binary, Limits())
-        again = schema.parse(schema.Search, pack({"features": fields["features"]}), True, Limits())
-        assert again["features"].to_bytes() == fields["features"].to_bytes()
-        schema.text_of(fields["where"])
+        asked, photo, _ = parse_body(schema.Search, bodies["search"], BINARY if binary else "", Limits())
+        if photo is None:
+            again = parse_body(schema.Search, pack({"features": asked.features}), BINARY, Limits()).message
+            assert again.features.to_bytes() == asked.features.to_bytes()
+        schema.text_of(asked.where)
 
     fuzz({"search": body}, parse, 300)
 

@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 
 import numpy as np
 import pytest
@@ -59,7 +60,17 @@ SOUND = [
     lambda g: g.add(ROWS[30:32], ("x", "y"), 7, {"site": "c"}),
     lambda g: g.add(ROWS[33], "x", replace=True),
     lambda g: g.update(["y", "é4"], subjects=[None, 5], tags={}),
-    lambda g: (g.remove("é0"), g.remove(subjects=[2, 77]), g.remove([])),
+    lambda g: (g.remove("é0"), g.remove(subjects=[2]), g.remove([])),
+    lambda g: g.update(
+        ["é9", "é10"], tags={"age": np.array([17.5, 30]), "since": date(2020, 1, 2)}, merge=True
+    ),
+    lambda g: (g.find(), g.find([3, 77]), g.find(where={"age": {">=": 18}}), g.find(after="é3", limit=5)),
+    lambda g: (g.subjects(), g.subjects(g.subjects()[2][0], 3), g.subjects(limit=0), g.find(limit=0)),
+    lambda g: (
+        g.rename([4, 5], 6),
+        g.remove(where={"age": {"<": 18}}),
+        g.remove(subjects=6, where={"site": "a"}),
+    ),
     lambda g: (g.lookup(g.ids), g.search(ROWS, 40)),
 ]
 FAULTY = [
@@ -70,7 +81,10 @@ FAULTY = [
     lambda g: g.search(Q, 0),
     lambda g: g.search(Q, max_distance=np.nan),
     lambda g: g.search(Q, max_distance=1, min_similarity=0),
-    lambda g: g.search(Q, where={"site": True}),
+    lambda g: g.search(Q, where={"site": {"~": 1}}),
+    lambda g: g.rename(99, 1),
+    lambda g: g.find(after="nobody"),
+    lambda g: g.subjects(limit=-1),
     lambda g: g.search(Q, where=["site"]),
     lambda g: g.identify(Q),
     lambda g: g.verify(Q, 99, max_distance=1),
@@ -85,7 +99,8 @@ FAULTY = [
 ]
 
 
-def test_results_and_errors_are_the_librarys():
+def test_results_and_errors_are_the_librarys(monkeypatch):
+    monkeypatch.setattr("facesieve.client.remote._PAGE", 4)
     local = staff()
     with in_thread(staff()) as url, fs.connect(url + "/", FULL) as remote:
         for call in FAULTY:
@@ -116,7 +131,7 @@ def test_a_batch_past_a_limit_goes_in_parts(limit):
         assert outcome(lambda g: g.search(queries), remote) == outcome(lambda g: g.search(queries), local)
 
 
-@pytest.mark.parametrize("subject", [np.nan, 1.0, b"x", 2**70, "\ud800", [{1: 2}]])
+@pytest.mark.parametrize("subject", [np.inf, 1.5, b"x", 2**70, "\ud800", [{1: 2}]])
 def test_a_label_that_json_would_change_is_refused(subject):
     gallery = fs.Gallery(20)
     with in_thread(gallery) as url, fs.connect(url, FULL) as remote, pytest.raises(fs.InputError):

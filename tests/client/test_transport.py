@@ -10,7 +10,7 @@ import pytest
 import facesieve as fs
 from facesieve.client import transport
 
-INFO = fs.Gallery(2).info()._asdict() | {"limits": {}}
+INFO = fs.Gallery(2).info()._asdict() | {"limits": {}, "photos": None}
 BUSY = 429, {"error": "ServiceError", "message": "full"}
 
 
@@ -94,7 +94,7 @@ def test_the_token_goes_through_no_proxy(server, monkeypatch):
         for name in ("http_proxy", "HTTP_PROXY", "all_proxy", "no_proxy", "NO_PROXY"):
             monkeypatch.setenv(name, "" if name[0] in "nN" else f"http://127.0.0.1:{proxy.getsockname()[1]}")
         fs.connect(server.url, "token", timeout=2).close()
-    assert server.seen == ["info"]
+    assert server.seen == ["g"]
 
 
 def test_bad_arguments_are_refused_without_repeating_the_token(server):

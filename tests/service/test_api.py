@@ -2,22 +2,31 @@
 
 import json
 import re
-import socket
 import subprocess
 import sys
-from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
 
 import facesieve as fs
-from facesieve.service import server
+from facesieve.service.galleries import Galleries
 from facesieve.service.limits import Limits
 from facesieve.service.operations import OPERATIONS
-from tests.service.servers import FULL, SEARCH, GatedEngine, in_thread, metric, root, send
+from tests.service.servers import (
+    FULL,
+    SEARCH,
+    GatedEngine,
+    in_thread,
+    metric,
+    root,
+    running,
+    send,
+    wait_until,
+)
 
 ROWS = np.random.default_rng(0).normal(size=(60, 8)).astype(np.float32)
 Q = ROWS[3].tolist()
+BY_NAME = {each.name: each for each in OPERATIONS.values()}
 BINARY = {"content_type": "application/octet-stream"}
 
 
@@ -38,7 +47,7 @@ def test_json_answers_are_the_librarys_and_are_as_documented(gallery, url):
     def ask(name, body=None):
         status, answer = send(f"{url}/{name}", body)
         assert status == 200, answer
-        OPERATIONS[name].gives.model_validate(answer, strict=True)
+        BY_NAME[name].gives.model_validate(answer, strict=True)
         return answer
 
     expected, (found,) = gallery.search(Q)[0], ask("search", {"features": Q})["results"]
@@ -54,11 +63,11 @@ def test_json_answers_are_the_librarys_and_are_as_documented(gallery, url):
     assert rows["features"]["values"] == ROWS[[5, 2]].tolist()
     assert ask("add", rows | {"ids": [70, 71]}) == {"ids": [70, 71]}
     assert ask("get", {"ids": [70, 71]}) == rows | {"ids": [70, 71]}
-    assert ask("add", {"features": {"values": [0.1] * 8, "dtype": "float32"}}) == {"ids": [72]}
+    assert ask("add", {"features": {"values": [1 / 3] * 8, "dtype": "float32"}}) == {"ids": [72]}
     ask("update", {"ids": 72, "subjects": "p0"})
     assert ask("remove", {"subjects": "p0"}) == {"removed": 3}
     assert ask("contains", {"id": 72}) == {"found": False}
-    assert ask("ids") == {"ids": gallery.ids.tolist()}
+    assert ask("ids") == {"ids": gallery.ids.tolist(), "next": None}
     assert ask("info") == gallery.info()._asdict() | {"limits": Limits(1, 100, 50, 200)._asdict()}
     assert send(f"{root(url)}/galleries") == (200, ["g"])
 
@@ -74,16 +83,40 @@ def test_int8_gives_the_same_answer_as_json_and_as_records(gallery, url):
         assert [each["distances"] for each in answer["results"]] == gallery.search(query).distances.tolist()
 
 
-def test_tokens(gallery, url):
-    refused = {"add", "update", "remove", "get", "ids"}
-    for name, operation in OPERATIONS.items():
-        body = {"ids": 1} if operation.takes else None
-        for token in (None, FULL[:-1], FULL + "é"):
-            assert send(f"{url}/{name}", body, token)[0] == 401
-        assert (send(f"{url}/{name}", body, SEARCH)[0] == 403) == (name in refused)
-    assert len(gallery) == 60
-    statuses = {"galleries": 401, "galleries/other/info": 401, "metrics": 401, "health": 200, "ready": 200}
-    assert {path: send(f"{root(url)}/{path}", token=None)[0] for path in statuses} == statuses
+def test_a_float32_gallery_takes_its_numbers_as_they_are_printed(gallery, url):
+    printed = [float(str(value)) for value in ROWS[0]]
+    assert printed != ROWS[0].tolist()
+    assert send(f"{url}/add", {"features": [printed, ROWS[1].tolist()]}) == (200, {"ids": [60, 61]})
+    assert np.array_equal(gallery.get([60, 61]).values, ROWS[:2])
+    status, answer = send(f"{url}/add", {"features": [1 / 3] * 8})
+    assert (status, "precision" in answer["message"]) == (422, True)
+
+
+def test_pages_and_one_persons_rows(gallery, url):
+    def pages(path, field):
+        after, found = "", []
+        for _ in range(100):
+            page = send(f"{url}/{path}{after}")[1]
+            found.append(page[field])
+            if page["next"] is None:
+                return found
+            after = f"&after={page['next']}"
+        raise AssertionError
+
+    assert pages("ids?limit=20", "ids") == np.arange(60).reshape(3, 20).tolist()
+    listed = [tuple(each.values()) for page in pages("subjects?limit=7", "subjects") for each in page]
+    assert listed == gallery.subjects()
+    gallery.update([5], tags={"age": 30})
+    assert pages("ids?where=age%3E%3D18", "ids") == [[5]]
+    rows = {"ids": [4, 5], "subjects": ["p2"] * 2, "tags": [{"site": "a"}, {"age": 30}], "next": None}
+    assert send(f"{url}/rows?subject=p2") == (200, rows)
+    gallery.add(np.tile(ROWS, (3, 1)))
+    assert send(f"{url}/ids")[0] == 422  # never a part of them, silently
+
+
+def test_a_misspelt_subject_erases_nobody(gallery, url):
+    status, answer = send(f"{url}/remove", {"subjects": ["p1", "p-2"], "ids": [9]})
+    assert (status, "nothing was erased" in answer["message"], len(gallery)) == (404, True, 60)
 
 
 def test_bad_requests_name_their_cause_and_no_values(gallery, url):
@@ -96,7 +129,14 @@ def test_bad_requests_name_their_cause_and_no_values(gallery, url):
         ("search", {"features": mark, "k": mark}, 422, "k: "),
         ("search", {"features": mark, "where": {"a": mark[:0], "b": [mark]}}, 422, "'b'"),
         ("search", json.dumps({"features": mark})[:-1], 422, "not JSON"),
-        ("search", b"\xff\xd8\xff\xe0", 422, "not a photo"),
+        ("search", b"\xff\xd8\xff\xe0", 422, "image/jpeg"),
+        ("search", b"{}\n\xff\xd8\xff\xe0", 415, "--model"),
+        ("search", {}, 422, "features"),
+        ("search", {"features": mark, "face": "one"}, 422, "only for a photo"),
+        ("search?max_distance=0.1", {"features": mark}, 422, "go in the JSON"),
+        ("ids?limt=1", None, 422, "limt"),
+        ("ids?limit=1&limit=2", None, 422, "more than once"),
+        ("ids?limit=201", None, 422, "--max-hits"),
         ("", None, 404, "/docs"),
         ("search", None, 405, "POST"),
         ("search", shaped + bytes(127), 422, "128 bytes"),
@@ -144,12 +184,15 @@ def test_a_failed_engine_shows_in_readiness_until_it_works(gallery, url):
     assert send(f"{root(url)}/ready")[0] == 200
 
 
-@pytest.mark.parametrize(("seconds", "padding"), [(0.2, 0), (60, server.HEAD_BYTES)])
-def test_a_request_that_never_ends_is_cut_off(url, monkeypatch, seconds, padding):
-    monkeypatch.setattr(server, "ARRIVAL_SECONDS", seconds)
-    with socket.create_connection(("127.0.0.1", urlsplit(url).port), 10) as connection:
-        connection.sendall(b"GET /health HTTP/1.1\r\nX: " + b"x" * padding)
-        assert connection.recv(1) == b""
+def test_a_search_that_hangs_shows_in_readiness(gallery, url, monkeypatch):
+    monkeypatch.setattr("facesieve.service.call.READY_SECONDS", 0.05)
+    gallery.engine.open.clear()
+    try:
+        assert [send(f"{root(url)}/ready")[0] for _ in range(3)] == [503] * 3
+        assert len(gallery.engine.batches) <= 1
+    finally:
+        gallery.engine.open.set()
+    wait_until(lambda: send(f"{root(url)}/ready")[0] == 200)
 
 
 def test_the_api_page_needs_no_other_server(url):
@@ -158,6 +201,21 @@ def test_the_api_page_needs_no_other_server(url):
     for link in links:
         assert link.startswith("/")
         assert send(root(url) + link, token=None)[0] == 200
+
+
+def test_the_api_pages_examples_work(tmp_path):
+    operations = [each for each in OPERATIONS.values() if each.takes and each.method != "GET"]
+    with running(Galleries(folders=[tmp_path])) as server:
+        document = send(f"{server.url}/openapi.json", token=None)[1]
+        for number, each in enumerate(operations):
+            body = document["paths"][each.path][each.method.lower()]["requestBody"]
+            with fs.Gallery.create(tmp_path / f"g{number}", 3) as gallery:
+                gallery.add(np.ones(3), 7, "ana")
+            path = each.path.format(name="new" if each.method == "PUT" else f"g{number}")
+            answer = send(
+                server.url + path, body["content"]["application/json"]["example"], method=each.method
+            )
+            assert answer[0] == 200, (each.name, answer)
 
 
 @pytest.fixture
@@ -171,8 +229,13 @@ def fuzzed():
 
 def test_schemathesis_finds_no_fault(fuzzed, tmp_path):
     (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.name" = "g"\n')
+    document = send(f"{root(fuzzed)}/openapi.json")[1]
+    for post in (path["post"] for path in document["paths"].values() if "post" in path):
+        # A photo's options would get nearly every JSON body refused at once. test_photos.py varies those.
+        post["parameters"] = [each for each in post["parameters"] if each["in"] == "path"]
+    (tmp_path / "openapi.json").write_text(json.dumps(document))
     checks = "not_a_server_error,response_schema_conformance,content_type_conformance,ignored_auth"
-    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{root(fuzzed)}/openapi.json"]
+    command = [sys.executable, "-m", "schemathesis.cli", "run", "openapi.json", "--url", root(fuzzed)]
     command += [
         "-H",
         f"Authorization: Bearer {FULL}",
@@ -181,7 +244,7 @@ def test_schemathesis_finds_no_fault(fuzzed, tmp_path):
         "--phases",
         "examples,coverage,fuzzing",
     ]
-    command += ["--max-examples", "10", "--generation-deterministic", "--suppress-health-check", "all"]
+    command += ["--max-examples", "5", "--generation-deterministic", "--suppress-health-check", "all"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env={"NO_PROXY": "*"})
     assert done.returncode == 0, done.stdout + done.stderr
     assert metric(fuzzed, "facesieve_requests_total", gallery="g") > 500

@@ -72,7 +72,7 @@ def test_no_request_gets_anothers_filter_or_error(gallery):
         {"queries": query[:3]},
         {"queries": fs.Features(query, model="other")},
         {"subjects": 1000},
-        {"where": {"a": True}},
+        {"where": {"a": {">": "2020-01-01"}}},
     ]
     with held(gallery) as (_, queue):
         jobs = [queue(**{"queries": query} | options) for options in (*sound, *faulty, *sound)]
@@ -83,25 +83,31 @@ def test_no_request_gets_anothers_filter_or_error(gallery):
             assert plain(job.result()) == plain(gallery.search(query, **options))
 
 
-def test_large_requests_leave_turns_for_a_small_one(gallery):
+def test_a_small_request_does_not_wait_behind_large_ones(gallery):
     with held(gallery, first=ROWS) as (_, queue):
         large = [queue(ROWS) for _ in range(4)]
-        queue(ROWS[0], per_subject=True)
-    batches = gallery.engine.batches
-    assert sum(batches[: batches.index(1)]) <= 3 * 48
+        queue(ROWS[0])
+        wait_until(lambda: gallery.engine.batches == [48, 1])
     assert plain(large[-1].result()) == plain(gallery.search(ROWS))
 
 
-@pytest.mark.parametrize("crowded", [0, 47, 48, 99])
-def test_a_range_search_goes_deeper_from_the_slice_that_needs_it(gallery, crowded):
-    gallery.add(np.tile(np.int8(9) * np.eye(16, dtype="i1")[0], (129, 1)))
-    queries = ROWS[:100].copy()
-    queries[crowded] = gallery.get(400).values
-    with in_thread(gallery) as url, fs.connect(url, FULL) as remote:
-        found, batches = remote.search(queries, None, max_distance=0.1), list(gallery.engine.batches)
-    assert plain(found) == plain(gallery.search(queries, None, max_distance=0.1))
-    assert found.counts[crowded] == 129
-    assert sum(batches) == 100 + min(48, 100 - crowded // 48 * 48)
+def test_doors_share_a_pass(gallery):
+    with held(gallery) as (url, _), fs.connect(url, FULL) as remote, ThreadPoolExecutor(5) as pool:
+        jobs = [pool.submit(remote.identify, row, max_distance=0.01) for row in ROWS[1:6]]
+        try:
+            wait_until(lambda: metric(url, "facesieve_requests_in_hand") == 6)
+        finally:
+            gallery.engine.open.set()
+        assert [job.result().id for job in jobs] == [1, 2, 3, 4, 5]
+    assert gallery.engine.batches == [1, 5]
+
+
+def test_large_labels_fail_no_other_request_in_their_pass(gallery):
+    gallery.update([7], tags={"a": "x" * 5_000_000})
+    with held(gallery) as (_, queue):
+        jobs = [queue(ROWS[row], 1) for row in (6, 7, 8)]
+    assert "--max-answer-mib" in str(jobs[1].exception())
+    assert [jobs[n].result().ids[0, 0] for n in (0, 2)] == [6, 8]
 
 
 def test_passes_are_filled_to_the_cards_width(gallery):
@@ -120,8 +126,8 @@ def test_a_full_queue_refuses_at_once(gallery):
 
 
 def test_waiting_bodies_are_bounded_in_bytes(gallery):
-    with held(gallery, body_mib=1) as (url, queue), ThreadPoolExecutor(8) as pool:
-        body = f'{{"features": {ROWS[0].tolist()}}}'.ljust(1 << 20)
+    with held(gallery, body_mib=1, answer_mib=6) as (url, queue), ThreadPoolExecutor(8) as pool:
+        body = f'{{"features": {ROWS[0].tolist()}}}'.ljust(1_000_000)
         try:
             jobs = [pool.submit(send, f"{url}/search", body) for _ in range(8)]
             wait_until(lambda: metric(url, "facesieve_requests_in_hand") == 9)

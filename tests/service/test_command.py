@@ -12,7 +12,7 @@ import pytest
 import facesieve as fs
 from facesieve.cli import run
 from facesieve.service import server
-from facesieve.service.tokens import VARIABLES
+from facesieve.service.tokens import VARIABLE
 from sim.virtual_card.machine import BUILT, Panel, install
 from tests.service.servers import FULL, in_process, in_thread, metric, plain, wait_until
 from tests.service.soak import soak
@@ -22,8 +22,7 @@ ROWS = np.random.default_rng(0).integers(-127, 128, (2000, 128), np.int8)
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    for name in VARIABLES:
-        monkeypatch.delenv(name, raising=False)
+    monkeypatch.delenv(VARIABLE, raising=False)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     with fs.Gallery.create(tmp_path / "北 staff", 128) as gallery:
         gallery.add(ROWS)
@@ -33,18 +32,16 @@ def folder(tmp_path, monkeypatch):
 def test_the_first_start_makes_private_tokens_and_a_stop_finishes_what_was_accepted(folder):
     with in_process(folder, environment=os.environ) as (url, process), ThreadPoolExecutor(1) as pool:
         assert url.startswith("http://127.0.0.1:")
-        files = [folder.parent / "config/facesieve" / name for name in ("token", "search-token")]
-        assert [file.stat().st_mode & 0o777 for file in files] == [0o600] * 2
-        full, search = (file.read_text() for file in files)
-        with pytest.raises(fs.ServiceError, match="search token"):
-            fs.connect(url, search).remove(0)
+        files = [folder.parent / "config/facesieve" / name for name in ("token", "audit-key", "audit.jsonl")]
+        assert [file.stat().st_mode & 0o777 for file in files] == [0o600] * 3
+        full = files[0].read_text().strip()
 
         with fs.Gallery.open(folder) as gallery, fs.connect(url, full) as remote:
             backup = gallery.chunks()  # which holds writers off
             next(backup)
             write = pool.submit(remote.add, ROWS[0])
             try:
-                wait_until(lambda: metric(url, "facesieve_requests_in_hand", token=search.strip()) == 1)
+                wait_until(lambda: metric(url, "facesieve_requests_in_hand", token=full) == 1)
                 process.terminate()
                 with pytest.raises(subprocess.TimeoutExpired):
                     process.wait(0.5)
@@ -54,8 +51,7 @@ def test_the_first_start_makes_private_tokens_and_a_stop_finishes_what_was_accep
         said = process.greeting + process.communicate(timeout=30)[0]
         assert process.returncode == 0
         assert str(files[0]) in said
-        assert full.strip() not in said
-        assert search.strip() not in said
+        assert full not in said
 
 
 def test_a_kill_loses_no_acknowledged_write(folder):
@@ -99,7 +95,7 @@ def test_a_short_soak(tmp_path):
 
 @pytest.mark.parametrize("engine", ["card", "auto"])
 def test_the_virtual_cards_passes_are_full(folder, tmp_path, engine):
-    environment = install(tmp_path, BUILT / "u280-int8/virtual/facesieve.xclbin") | {VARIABLES[0]: FULL}
+    environment = install(tmp_path, BUILT / "u280-int8/virtual/facesieve.xclbin") | {VARIABLE: FULL}
     with in_process(folder, "--engine", engine, environment=environment) as (url, _):
         before = Panel(0, tmp_path).counters()["passes"]
         with fs.connect(url, FULL) as remote, ThreadPoolExecutor(32) as pool:
@@ -125,8 +121,7 @@ def test_tls(tmp_path):
 
 
 def test_a_start_that_cannot_be_safe_or_sound_says_why(folder, monkeypatch, capsys):
-    for name in ("signal.signal", "gc.freeze", "gc.set_threshold"):
-        monkeypatch.setattr(name, lambda *_: None)
+    monkeypatch.setattr("facesieve.cli.serve._tune_process", lambda: None)
     monkeypatch.setattr(server.uvicorn.Server, "run", lambda *_: None)
 
     def refused(cause, *arguments, status=2):
@@ -134,7 +129,9 @@ def test_a_start_that_cannot_be_safe_or_sound_says_why(folder, monkeypatch, caps
         assert cause in capsys.readouterr().err
 
     refused("same name", folder)
-    refused("not a gallery", folder.parent)
+    refused("not a gallery", folder / "missing")
+    refused("same name", folder.parent)
+    refused("need --model", "--detector", "none")
     refused("need --engine ray", "--shards", 2)
     refused("TLS", "--tls-cert", folder / "missing.pem")
     refused("needs its certificate", "--tls-key", folder / "missing.pem")
@@ -142,8 +139,7 @@ def test_a_start_that_cannot_be_safe_or_sound_says_why(folder, monkeypatch, caps
         refused("cannot listen", "--port", taken.getsockname()[1], status=1)
     (folder.parent / "config/facesieve/token").chmod(0o644)
     refused("other users")
-    monkeypatch.setenv(VARIABLES[0], "short")
+    monkeypatch.setenv(VARIABLE, "short")
     refused("16 or more")
-    for name in VARIABLES:
-        monkeypatch.setenv(name, FULL)
-    refused("same as the full token")
+    monkeypatch.setenv(VARIABLE, FULL)
+    refused("audit log", "--audit-log", folder / "missing/audit.jsonl", status=1)

@@ -39,6 +39,8 @@ COMMANDS: list[str] = [
     "bench:bench",
     "devices:devices",
     "serve:serve",
+    "token:token",
+    "token:audit",
     "recipe:recipe",
 ]
 

@@ -1,4 +1,4 @@
-"""Requests to one gallery. `http.client` follows no proxy and no redirect, so the token goes only there."""
+"""Requests to one server. `http.client` follows no proxy and no redirect, so the token goes only there."""
 
 import os
 import random
@@ -9,7 +9,7 @@ from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from selectors import EVENT_READ, DefaultSelector
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
 import orjson
 
@@ -23,16 +23,21 @@ _ERRORS = {name: kind for name, kind in vars(errors).items() if isinstance(kind,
 
 
 class Transport:
-    def __init__(self, url: str, token: str, timeout: float, cafile: str | os.PathLike[str] | None) -> None:
-        # Neither is repeated in an error, as the two may have been swapped.
-        try:
-            parts = urlsplit(url)
-            sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-            sound = sound and parts.path.rstrip("/").split("/")[-2] == "galleries" and " " not in parts.netloc
-        except (ValueError, TypeError, AttributeError, IndexError):
-            sound = False
-        if not sound or "@" in parts.netloc or parts.query:
-            raise InputError("the URL must be like http://HOST:PORT/galleries/NAME, with no token in it")
+    """`url` is a gallery's, or with `gallery=False` a server's."""
+
+    def __init__(
+        self,
+        url: str,
+        token: str,
+        timeout: float,
+        cafile: str | os.PathLike[str] | None,
+        gallery: bool = True,
+    ) -> None:
+        # Neither the URL nor the token is repeated in an error, as the two may have been swapped.
+        parts = _split(url)
+        if parts is None or ("galleries" in parts.path.rstrip("/").split("/")[-2:-1]) != gallery:
+            like = "http://HOST:PORT" + "/galleries/NAME" * gallery
+            raise InputError(f"the URL must be like {like}, with no token in it")
         if not isinstance(token, str) or not TOKEN.fullmatch(token.strip()):
             raise InputError("the token must be a string of printable ASCII with no spaces")
         if not isinstance(timeout, int | float) or not 0 < timeout < 1e9:
@@ -49,62 +54,78 @@ class Transport:
         self._idle: list[tuple[HTTPConnection, int, float]] = []  # with the process that used it, and when
         self.close = weakref.finalize(self, _close, self._idle)
 
-    def call(self, operation: str, message: dict[str, Any] | None = None, writes: bool = False) -> Any:
-        """The answer to a message. Any raw records that follow it are under "records"."""
+    def get(self, path: str, **options: Any) -> Any:
+        query = urlencode({name: value for name, value in options.items() if value is not None})
+        return self.call("GET", f"{path}?{query}" if query else path)
+
+    def post(self, path: str, message: dict[str, Any], photo: bytes = b"", writes: bool = False) -> Any:
+        return self.call("POST", path, pack(message) + photo, writes)
+
+    def call(self, method: str, path: str, body: bytes | None = None, writes: bool = False) -> Any:
+        """The answer to a request for a `path` under the URL. Any raw records in it are under "records"."""
         if not self.close.alive:
             raise InputError("the gallery is closed")
-        body = None if message is None else pack(message)
         for pause in (*_PAUSES, None):
-            status, data = self._exchange(operation, body, writes)
+            status, data = self._exchange(method, path, body, writes)
             if status != 429 or pause is None:  # after a 429 nothing was done, so even a write can go again
                 break
             time.sleep(pause * random.uniform(0.5, 1.5))
-        line, _, records = data.partition(b"\n")
+        line, newline, records = data.partition(b"\n")
         try:
-            answer = orjson.loads(line) | {"records": records}
+            answer = orjson.loads(line)
             if status == 200:
-                return answer
-            error = _ERRORS[answer["error"]](answer["message"])
+                return answer | {"records": records} if newline else answer
+            error = _ERRORS[answer["error"]](answer["message"], **answer.get("advice", {}))
         except (ValueError, TypeError, KeyError):
             error = ServiceError(f"{self.url} answered {status}, and not as facesieve does{_doubt(writes)}")
         raise error
 
-    def _exchange(self, operation: str, body: bytes | None, writes: bool) -> tuple[int, bytes]:
+    def _exchange(self, method: str, path: str, body: bytes | None, writes: bool) -> tuple[int, bytes]:
         while True:
-            reused = self._reusable()
+            reused = self._reusable(writes)
             connection, sent = reused or self._new(), False
             try:
                 if not reused:
                     connection.connect()
                 sent = True
-                connection.request(
-                    "POST" if body else "GET", f"{self._path}/{operation}", body, self._headers
-                )
+                connection.request(method, self._path + path, body, self._headers)
                 response = connection.getresponse()
                 data = response.read()
             except BaseException as error:
                 connection.close()
                 if not isinstance(error, OSError | HTTPException | UnicodeError):
                     raise
-                if reused and not writes and isinstance(error, ConnectionError):
+                if reused and not writes and isinstance(error, ConnectionError | ssl.SSLEOFError):
                     continue
                 raise ServiceError(f"no answer from {self.url}: {error}{_doubt(writes and sent)}") from None
             if connection.sock:
                 self._idle.append((connection, os.getpid(), time.monotonic()))
             return response.status, data
 
-    def _reusable(self) -> HTTPConnection | None:
+    def _reusable(self, writes: bool) -> HTTPConnection | None:
         while True:
             try:
                 connection, process, since = self._idle.pop()
             except IndexError:
                 return None
             if process == os.getpid() and time.monotonic() < since + _IDLE_SECONDS:
+                if not writes:  # a read can go again if the server has hung up
+                    return connection
                 with DefaultSelector() as selector:
                     selector.register(connection.sock, EVENT_READ)
                     if not selector.select(0):  # or else the server has hung up
                         return connection
             connection.close()
+
+
+def _split(url: str) -> SplitResult | None:
+    try:
+        parts = urlsplit(url)
+        has_server = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except (ValueError, TypeError, AttributeError):
+        return None
+    is_plain = has_server and not (parts.query or "@" in parts.netloc or " " in parts.netloc)
+    return parts if is_plain else None
 
 
 def _doubt(written: bool) -> str:

@@ -38,8 +38,8 @@ class Info(NamedTuple):
     format: int
 
 
-class BaseGallery(ABC):
-    """The methods of every gallery, wherever its rows are. `Gallery` documents the abstract ones."""
+class Searchable(ABC):
+    """Whatever can search can also identify and verify."""
 
     dim: int
     metric: str
@@ -58,40 +58,6 @@ class BaseGallery(ABC):
         subjects: Any = None,
         per_subject: bool = False,
     ) -> Matches: ...
-
-    @abstractmethod
-    def add(
-        self,
-        features: Features | ArrayLike,
-        ids: Any = None,
-        subjects: Any = None,
-        tags: Any = None,
-        replace: bool = False,
-    ) -> np.ndarray: ...
-
-    @abstractmethod
-    def get(self, ids: Any) -> Features: ...
-
-    @abstractmethod
-    def update(self, ids: Any, subjects: Any = None, tags: Any = None) -> None: ...
-
-    @abstractmethod
-    def remove(self, ids: Any = None, subjects: Any = None) -> int: ...
-
-    @abstractmethod
-    def info(self) -> Info: ...
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-    def __len__(self) -> int:
-        return self.info().rows
-
-    def __enter__(self: Self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @overload
     def identify(
@@ -165,6 +131,55 @@ class BaseGallery(ABC):
         found = map(kind, hits.subjects, hits.ids.tolist(), hits.distances.tolist())
         answers = [next(found) if count else None for count in matches.counts.tolist()]
         return answers[0] if queries.values.ndim == 1 else answers
+
+
+class BaseGallery(Searchable):
+    """The methods of every gallery, wherever its rows are. `Gallery` documents the abstract ones."""
+
+    @abstractmethod
+    def add(
+        self,
+        features: Features | ArrayLike,
+        ids: Any = None,
+        subjects: Any = None,
+        tags: Any = None,
+        replace: bool = False,
+    ) -> np.ndarray: ...
+
+    @abstractmethod
+    def get(self, ids: Any) -> Features: ...
+
+    @abstractmethod
+    def update(self, ids: Any, subjects: Any = None, tags: Any = None, merge: bool = False) -> None: ...
+
+    @abstractmethod
+    def remove(self, ids: Any = None, subjects: Any = None, where: Any = None) -> int: ...
+
+    @abstractmethod
+    def rename(self, subjects: Any, to: Name) -> int: ...
+
+    @abstractmethod
+    def subjects(self, after: Name | None = None, limit: int | None = None) -> list[tuple[Name, int]]: ...
+
+    @abstractmethod
+    def find(
+        self, subjects: Any = None, where: Any = None, *, after: Name | None = None, limit: int | None = None
+    ) -> np.ndarray: ...
+
+    @abstractmethod
+    def info(self) -> Info: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __len__(self) -> int:
+        return self.info().rows
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 def check_k(k: Any) -> int | None:

@@ -1,216 +1,250 @@
-"""The HTTP routes. A request is checked for its token, its size and room in the queue before it is read."""
+"""A request's way through the server: its operation, its token, its body, its answer and its record.
+
+This is plain ASGI, because a framework's layers would take longer than a small search.
+"""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from importlib.metadata import version
+from functools import cache
 from typing import Any
 
 import orjson
-from fastapi import FastAPI, Request, Response
-from fastapi.routing import APIRoute
-from fastapi_offline import FastAPIOffline
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic.json_schema import models_json_schema
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
-from facesieve.client.wire import BINARY, JSON
-from facesieve.errors import EngineError, FacesieveError, InputError, UnknownIdError
-from facesieve.gallery import Gallery
-from facesieve.service import schema
-from facesieve.service.limits import BODIES, SMALL_BODY, Limits, Refusal
-from facesieve.service.metrics import Metrics
-from facesieve.service.operations import OPERATIONS, Operation, Served
-from facesieve.service.tokens import Tokens
+from facesieve.client.wire import JSON
+from facesieve.errors import EngineError, FacesieveError, InputError, StorageError, UnknownIdError
+from facesieve.service import admin, rows, searching  # noqa: F401 - they fill the table of operations
+from facesieve.service.audit import Event
+from facesieve.service.call import Call, Service, on
+from facesieve.service.connections import SCOPE_KEY
+from facesieve.service.limits import MIB, SMALL, Refusal, busy, hung_up
+from facesieve.service.openapi import documentation
+from facesieve.service.operations import OPERATIONS, Operation
+from facesieve.service.parsing import Parsed, has_text_options, parse_body, parse_text
+from facesieve.service.schema import Faces
+from facesieve.service.tokens import Token
+
+Scope = dict[str, Any]
+Receive = Callable[[], Awaitable[dict[str, Any]]]
+Send = Callable[[dict[str, Any]], Awaitable[None]]
+Headers = list[tuple[bytes, bytes]]
 
 _STATUSES = {UnknownIdError: 404, InputError: 422, EngineError: 503, FacesieveError: 500}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
-_FULL = "the server's queue is full: try again shortly"
-_SECURED: dict[str, Any] = {"security": [{"token": []}]}
+_REFUSALS = (401, 403, 413, 429)
+_MESSAGE_LENGTH = 1000  # a message may quote a label, which can be of any length
+_STRANGER = Token("", "match", galleries=[])
 
 
-class _DirectRoute(APIRoute):
-    """Its endpoint takes the request and gives the response, so FastAPI's own parsing only costs time."""
+class App:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._documentation = documentation(service.limits)
 
-    def get_route_handler(self) -> Any:
-        return self.endpoint
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        start = time.perf_counter()
+        path, name = _split(scope["path"])
+        operation = OPERATIONS.get((scope["method"], path))
+        if operation is None:
+            return await self._other(path, scope, receive, send)
 
-
-class _Queue:
-    """Requests that are accepted and not yet answered."""
-
-    def __init__(self, limits: Limits) -> None:
-        self._limits, self.requests, self._bytes = limits, 0, 0
-
-    @contextmanager
-    def place(self) -> Iterator[Callable[[int], None]]:
-        """A place for one request. Call the result with the size of its body whenever that grows."""
-        most, held = self._limits.body_mib << 20, 0
-
-        def reserve(size: int) -> None:
-            nonlocal held
-            if size > most:
-                raise Refusal(
-                    413, f"the body is over the server's limit of {most >> 20} MiB (--max-body-mib)"
-                )
-            if size > max(held, SMALL_BODY):
-                if self._bytes + size - held > BODIES * most:
-                    raise Refusal(429, _FULL)
-                self._bytes, held = self._bytes + size - held, size
-
-        if self.requests >= self._limits.queue:
-            raise Refusal(429, _FULL)
-        self.requests += 1
+        call = Call(self._service, _STRANGER, name, dict(scope["headers"]), scope[SCOPE_KEY])
+        status, headers = 500, []
         try:
-            yield reserve
-        finally:
-            self.requests, self._bytes = self.requests - 1, self._bytes - held
-
-
-def create_app(galleries: Mapping[str, Gallery], tokens: Tokens, limits: Limits) -> FastAPI:
-    metrics = Metrics()
-    served = {name: Served(name, gallery, limits, metrics) for name, gallery in galleries.items()}
-    # Writes that wait, as they do for a backup, must leave room for searches.
-    queues = {name: (_Queue(limits), _Queue(limits)) for name in galleries}
-    for name, both in queues.items():
-        metrics.in_hand.labels(name).set_function(partial(lambda both: sum(x.requests for x in both), both))
-
-    app = FastAPIOffline(
-        title="facesieve",
-        version=version("facesieve"),
-        description=f"Exact face-feature search. This server has {limits}.",
-        redoc_url=None,
-        redirect_slashes=False,
-        exception_handlers={Refusal: _on_error, HTTPException: _on_error},
-        responses={"default": {"model": schema.Error, "description": "An error"}},
-    )
-
-    async def answer(operation: Operation, name: str, request: Request) -> Response:
-        headers = request.headers
-        tokens.check(headers.get("authorization", ""), operation.needs_full_token)
-        if name not in served:
-            raise Refusal(404, f"there is no such gallery: this server has {', '.join(served)}")
-        with queues[name][operation.needs_full_token].place() as reserve:
-            reserve(int(headers.get("content-length", 0)))
-            fields = {}
-            if operation.takes:
-                body, binary = (
-                    await _read(request, reserve),
-                    headers.get("content-type", "").startswith(BINARY),
-                )
-                parse = partial(schema.parse, operation.takes, body, binary, limits)
-                fields = await asyncio.to_thread(parse) if len(body) > SMALL_BODY else parse()
-            result = await operation.run(served[name], request, **fields)
-        if isinstance(result, bytes):
-            return Response(result, media_type=BINARY)
-        return Response(orjson.dumps(result), media_type=JSON)
-
-    def route(label: str, operation: Operation) -> Callable[[Request], Any]:
-        async def endpoint(request: Request) -> Response:
-            start, name, status = time.perf_counter(), request.path_params["name"], 500
             try:
-                response = await answer(operation, name, request)
-                status = response.status_code
-            except (Refusal, FacesieveError) as error:
-                response = await _on_error(request, error)
-                status = response.status_code
+                headers = await self._answer(operation, call, scope["query_string"], receive)
+                status = 200
+            except FacesieveError as error:
+                status, headers, call.pieces = _explained(error, call.wants_binary)
+                call.release()
             finally:
-                name = name if name in served else ""
-                metrics.requests.labels(name, label, status).inc()
-                metrics.seconds.labels(name, label).observe(time.perf_counter() - start)
-            return response
+                self._record(operation, call, status, time.perf_counter() - start)
+            await _send(send, status, headers, call.pieces, call.connection.starts_answer)
+        finally:
+            call.release()
+        return None
 
-        return endpoint
+    async def _answer(self, operation: Operation, call: Call, query: bytes, receive: Receive) -> Headers:
+        """Carry out a request, and leave its answer in `call.pieces`."""
+        if operation.role:
+            self._authorise(operation, call)
+        if operation.on_gallery and operation.opens:
+            served = self._service.served.get(call.name) or await self._service.find(call.name)
+            if served is None:
+                raise Refusal(404, "there is no such gallery: GET /galleries lists them")
+            call.served = served
+        if operation.writes:
+            self._service.audit.open()  # or a write could leave no record
 
-    # Routes are tried in order, so the commonest goes first.
-    for label, operation in sorted(OPERATIONS.items(), key=lambda item: item[0] != "search"):
-        app.router.add_api_route(
-            f"/galleries/{{name}}/{label}",
-            route(label, operation),
-            methods=["POST" if operation.takes else "GET"],
-            route_class_override=_DirectRoute,
-            name=label,
-            operation_id=label,
-            description=operation.run.__doc__,
-            tags=["full token" if operation.needs_full_token else "either token"],
-            responses={200: {"model": operation.gives}},
-            openapi_extra=_described(operation),
-        )
+        body = await _read(call, receive) if operation.takes and operation.method != "GET" else b""
+        with _place_in_queue(operation, call):
+            if operation.takes is None:
+                answer = await operation.run(call)
+            else:
+                message, call.photo, size = await _parse(operation, call, query, body)
+                call.hold(size - len(body))
+                del body
+                answer = await operation.run(call, message)
 
-    @app.get("/galleries", tags=["either token"], openapi_extra=_SECURED)
-    async def names(request: Request) -> list[str]:
-        """The galleries' names."""
-        tokens.check(request.headers.get("authorization", ""), False)
-        return list(served)
+        if operation.exports:
+            self._service.audit.open()
+        if isinstance(answer, str):
+            return [(b"content-type", answer.encode())]
+        if operation.writes:  # it is too late to refuse, and the answer is no larger than the request
+            call.pieces.append(orjson.dumps(answer))
+        else:
+            call.keep(orjson.dumps(answer))
+        return [(b"content-type", JSON.encode())]
 
-    @app.get("/metrics", tags=["either token"], openapi_extra=_SECURED, response_class=Response)
-    def prometheus(request: Request) -> Response:
-        """Metrics in Prometheus's text format."""
-        tokens.check(request.headers.get("authorization", ""), False)
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+    def _authorise(self, operation: Operation, call: Call) -> None:
+        scheme, _, secret = call.headers.get(b"authorization", b"").decode("latin-1").partition(" ")
+        token = self._service.tokens.holder(secret.strip()) if scheme.lower() == "bearer" else None
+        if token is None:
+            raise Refusal(401, "the token is missing or wrong: send it as `Authorization: Bearer TOKEN`")
+        call.token = token
+        call.connection.belongs_to(token.name)
+        if operation.on_gallery and not token.covers(call.name):
+            raise Refusal(403, "the token does not cover this gallery")
+        if operation.whole_server and token.galleries is not None:
+            raise Refusal(403, f"{operation.name} needs a token that covers all galleries")
+        if operation.role and not token.has_role(operation.role):
+            raise Refusal(
+                403, f"{operation.name} needs the {operation.role} role, and the token has {token.role}"
+            )
 
-    @app.get("/health", tags=["no token"])
-    async def health() -> dict[str, str]:
-        """The process answers."""
-        return {"status": "ok"}
+    def _record(self, operation: Operation, call: Call, status: int, seconds: float) -> None:
+        """A gallery's name is recorded only if there is such a gallery, as a path may hold anything."""
+        service = self._service
+        real = call.name in service.served or hasattr(call, "served") or status == 200
+        gallery = call.name if operation.on_gallery and real else None
+        if operation.on_gallery:
+            service.metrics.answered(gallery or "", operation.name, status, seconds)
+        if status in _REFUSALS:
+            with logged():
+                service.audit.record_refusal(Event(call.token.name or None, gallery, operation.name, status))
+        elif operation.writes or operation.exports:
+            with logged():
+                event = Event(call.token.name, gallery, operation.name, status)
+                service.audit.record(event, **call.details)
 
-    @app.get("/ready", tags=["no token"])
-    async def ready(request: Request) -> dict[str, str]:
-        """Every gallery can be searched. If not, the status is 503."""
-        if not all([await each.is_ready(request) for each in served.values()]):
-            raise Refusal(503, "a gallery's engine or files have failed: the server's log says how")
-        return {"status": "ok"}
-
-    # The endpoints parse their own bodies, which may be binary, so FastAPI has to be told what they take.
-    requests: Any = [(each.takes, "validation") for each in OPERATIONS.values() if each.takes]
-    components = app.openapi()["components"]
-    _, schemas = models_json_schema(requests, ref_template="#/components/schemas/{model}")
-    components["schemas"] |= schemas["$defs"]
-    components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-    return app
-
-
-def _described(operation: Operation) -> dict[str, Any]:
-    name = {"name": "name", "in": "path", "required": True, "schema": {"type": "string"}}
-    if operation.takes is None:
-        return _SECURED | {"parameters": [name]}
-    content = {
-        JSON: {"schema": {"$ref": f"#/components/schemas/{operation.takes.__name__}"}},
-        BINARY: {"schema": {"type": "string", "format": "binary"}},
-    }
-    about = (
-        "JSON, or binary: the same JSON on one line, then the raw records of the features that it describes."
-    )
-    body = {"required": True, "description": about, "content": content}
-    return _SECURED | {"parameters": [name], "requestBody": body}
+    async def _other(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] == "GET" and path.startswith(("/docs", "/openapi.json", "/static-offline-docs/")):
+            return await self._documentation(scope, receive, send)  # type: ignore[arg-type]
+        methods = ", ".join(method for method, known in OPERATIONS if known == path)
+        cause = f"this path takes {methods}" if methods else "there is no such path"
+        status, headers, pieces = _explained(Refusal(405 if methods else 404, f"{cause}: /docs lists them"))
+        return await _send(send, status, [*headers, (b"allow", methods.encode())], pieces)
 
 
-async def _read(request: Request, reserve: Callable[[int], None]) -> bytes:
-    pieces, size = [], 0
+@contextmanager
+def logged() -> Iterator[None]:
+    """Around a line for the audit log, which comes too late to change an answer."""
     try:
-        async for piece in request.stream():
-            reserve(size := size + len(piece))
-            pieces.append(piece)
-    except ClientDisconnect:
-        raise Refusal(499, "the client hung up") from None
-    return b"".join(pieces)
+        yield
+    except StorageError as error:
+        logging.getLogger("facesieve").error("%s", error)
 
 
-async def _on_error(request: Request, error: Exception) -> Response:
-    message, headers = str(error), None
+def _split(path: str) -> tuple[str, str]:
+    """The path as the table has it, and the name of the gallery or token in it."""
+    steps = path.split("/")
+    if len(steps) < 3 or steps[1] not in ("galleries", "tokens"):
+        return path, ""
+    name, steps[2] = steps[2], "{name}"
+    return "/".join(steps), name
+
+
+async def _read(call: Call, receive: Receive) -> bytes:
+    """A body that declares its length is refused before any of it is read."""
+    pieces, size, held = [], 0, 0
+    expected = int(call.headers.get(b"content-length", 0))
+    more = True
+    while True:
+        if expected > call.limits.body_mib * MIB:
+            limit = f"{call.limits.body_mib} MiB (--max-body-mib)"
+            raise Refusal(413, f"the body is over the server's limit of {limit}")
+        call.hold(expected - held)
+        held = expected
+        if not more:
+            return b"".join(pieces)
+        event = await receive()
+        if event["type"] == "http.disconnect":
+            raise hung_up()
+        pieces.append(event["body"])
+        size += len(event["body"])
+        expected = max(expected, size)
+        more = event["more_body"]
+
+
+@contextmanager
+def _place_in_queue(operation: Operation, call: Call) -> Iterator[None]:
+    if not hasattr(call, "served"):
+        yield
+        return
+    in_hand, queue = call.served.in_hand, "writes" if operation.writes else "reads"
+    if in_hand[queue] >= call.limits.queue:
+        raise busy()
+    in_hand[queue] += 1
+    try:
+        yield
+    finally:
+        in_hand[queue] -= 1
+
+
+async def _parse(operation: Operation, call: Call, query: bytes, body: bytes) -> Parsed:
+    kind: Any = operation.takes
+    content_type = call.content_type
+    if operation.method == "GET" or (has_text_options(content_type) and issubclass(kind, Faces)):
+        info = cache(lambda: call.served.gallery.info())
+        return await asyncio.to_thread(parse_text, kind, query, body, content_type, info)
+    if query:  # or a threshold there would pass for none
+        raise InputError("options go in the JSON; the query string is for a photo, with its Content-Type")
+    if len(body) <= SMALL:
+        return parse_body(kind, body, content_type, call.limits)
+    return await on(call.service.parser, parse_body, kind, body, content_type, call.limits)
+
+
+def _explained(error: FacesieveError, in_parts: bool = False) -> tuple[int, Headers, list[bytes]]:
+    """`in_parts` is for the Python client, whose own caller knows which advice suits."""
+    headers = [(b"content-type", JSON.encode())]
     if isinstance(error, Refusal):
-        status, headers = error.status, _HEADERS.get(error.status)
-        kind = "InputError" if status in (404, 413) else "ServiceError"
-    elif isinstance(error, HTTPException):
-        status, kind, headers = error.status_code, "ServiceError", dict(error.headers or {})
-        message = f"{error.detail}: /docs lists the paths and methods, such as POST /galleries/NAME/search"
+        status = error.status
+        kind = "InputError" if status in (404, 409, 413, 415) else "ServiceError"
+        if status == 401:
+            headers.append((b"www-authenticate", b"Bearer"))
+        if status == 429:
+            headers.append((b"retry-after", b"%d" % error.retry_seconds))
     else:
         status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
         kind = next(x.__name__ for x in type(error).__mro__ if x.__module__ == FacesieveError.__module__)
         if status >= 500:
             logging.getLogger("facesieve").error("%s", error)
-    return Response(orjson.dumps({"error": kind, "message": message[:1000]}), status, headers, JSON)
+    answer: dict[str, Any] = {"error": kind, "message": error.explain("http")[:_MESSAGE_LENGTH]}
+    if in_parts:
+        advice = {interface: text[:_MESSAGE_LENGTH] for interface, text in error.advice.items()}
+        answer |= {"message": error.cause[:_MESSAGE_LENGTH], "advice": advice}
+    return status, headers, [orjson.dumps(answer)]
+
+
+async def _send(
+    send: Send,
+    status: int,
+    headers: Headers,
+    pieces: list[bytes],
+    starting: Callable[[], None] = lambda: None,
+) -> None:
+    """A large answer goes out a little at a time. So it stays within the budget until the client takes it."""
+    starting()
+    size = sum(map(len, pieces))
+    headers.append((b"content-length", b"%d" % size))
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    if size <= SMALL:
+        return await send({"type": "http.response.body", "body": b"".join(pieces)})
+    for piece in pieces:
+        for start in range(0, len(piece), SMALL):
+            await send(
+                {"type": "http.response.body", "body": piece[start : start + SMALL], "more_body": True}
+            )
+            await asyncio.sleep(0)  # a quick reader must not keep the loop to itself
+    return await send({"type": "http.response.body"})

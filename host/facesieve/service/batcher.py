@@ -1,166 +1,113 @@
-"""Shared passes. There is no timer: a pass takes whatever arrived during the one before it.
+"""Where a search runs, so that a large one never holds up a small one.
 
-Requests share a pass when they agree on all that could make it fail, so one's error is never another's. The
-pass uses their largest k and loosest threshold. Search is exact, so each one's answer is a prefix of that.
+A tiny search runs at once, in the event loop: handing it to a thread would take longer than the search.
+Others of one slice wait in the quick line. Many queries, a large k, or hits with large labels go to the bulk
+line, a slice at a time.
 """
 
 import asyncio
-from bisect import bisect_right
-from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
-from itertools import accumulate
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import nullcontext, suppress
+from functools import partial
+from typing import Any
 
+import numpy as np
+
+from facesieve.engines.cpu import CpuEngine
 from facesieve.errors import InputError
 from facesieve.gallery import Gallery
-from facesieve.service.limits import FILTER_BYTES, FILTER_KEYS, Limits, Refusal
+from facesieve.gallery.allowance import OverAllowance
+from facesieve.service.limits import FILTER_BYTES, FILTER_KEYS, SMALL, Limits
 from facesieve.service.metrics import Metrics
+from facesieve.service.passes import Line, Slice
+from facesieve.service.scanner import Scanner
 from facesieve.service.schema import text_of
-from facesieve.sieve import Stats
-from facesieve.standard import Features
+from facesieve.standard import Features, Space
 
-# A request goes in slices, one at a time, so that others get their turn. Large k costs more for each query,
-# so it has passes of its own, and fewer queries in them.
-_SMALL_K, _SLICE, _LARGE_K_SLICE = 128, 48, 12
-_SLICED_AT_ONCE = 2
-
-
-class _Slice(NamedTuple):
-    key: tuple[Any, ...]  # equal for slices that can share a pass
-    queries: Features
-    k: int
-    limit: float
-    filters: dict[str, Any]
-    answer: asyncio.Future[dict[str, Any]]
+_SMALL_K = 128
+_SLICE, _LARGE_K_SLICE = 48, 12  # queries
+_SLICED_AT_ONCE = 2  # requests of several slices; the rest wait their turn
+_QUICK_LABELS, _BULK_LABELS = 1 << 19, 1 << 20  # bytes in a pass. Decoding them holds up other threads.
+_TINY_VALUES = 1 << 22  # rows × dimension × queries
+FRESH_SECONDS = 1.0  # for so long, a search that worked vouches for the next
 
 
 class Batcher:
-    """One gallery's searches. It lives in the event loop, and scans on a thread of its own."""
+    """One gallery's searches. `bulk` is the threads that all galleries share."""
 
-    def __init__(self, name: str, gallery: Gallery, limits: Limits, metrics: Metrics) -> None:
-        self._name, self._gallery, self._limits, self._metrics = name, gallery, limits, metrics
-        self._thread = ThreadPoolExecutor(1, "facesieve-search")
-        self._sliced = asyncio.Semaphore(_SLICED_AT_ONCE)
-        self._waiting: list[_Slice] = []
-        self._task: asyncio.Task[None] | None = None
-        self.failing = False  # whether the last pass failed through no fault of its requests
-        metrics.width.labels(name).set_function(self._width)
+    def __init__(self, name: str, gallery: Gallery, limits: Limits, metrics: Metrics, bulk: Executor) -> None:
+        self._gallery = gallery
+        self._limits = limits
+        self._on_cpu = type(gallery.engine) is CpuEngine
+        self._space = Space(gallery.dim, np.dtype("float64"), gallery.metric)
+        self._scanner = Scanner(name, gallery, metrics)
+        own_thread = ThreadPoolExecutor(1, "facesieve-search")
+        self._quick = Line(partial(self._scanner.scan, _QUICK_LABELS), own_thread, self.width)
+        self._bulk = Line(self._scan_bulk, bulk, self.width)
+        self._turns = asyncio.Semaphore(_SLICED_AT_ONCE)
 
-    async def search(
-        self,
-        queries: Features,
-        k: int | None,
-        limit: float,
-        filters: dict[str, Any],
-        gone: Callable[[], Awaitable[bool]],
-    ) -> dict[str, Any]:
-        """The `schema.Results` of queries that have passed `Space.check`. `gone` says if no one waits."""
-        limits, count = self._limits, len(queries)
-        limits.check("k", k or 0, f"k = {k}")
-        limits.check("hits", count * (k or 0), f"asking for {count} × {k} hits")
-        deepest = k or limits.k + 1  # one hit too many shows that a range search is over the limit
-        depth = k or min(deepest, _SMALL_K)  # most have few hits, and a small k is far quicker
-        kind = (k is None, _filter_key(filters), queries.dtype, queries.scalars, queries.model)
-        parts: list[dict[str, Any]] = []
-        start = hits = 0
-        async with self._sliced if count > _step(deepest) else nullcontext():
-            while start < count or not parts:
-                if start and await gone():
-                    raise Refusal(499, "the client hung up")
-                step, answer = _step(depth), asyncio.get_running_loop().create_future()
-                self._waiting.append(
-                    _Slice((step, *kind), queries[start : start + step], depth, limit, filters, answer)
-                )
-                self._task = self._task or asyncio.create_task(self._drain())
-                part = await answer
-                sizes = [] if k else [len(result["ids"]) for result in part["results"]]
-                if depth < deepest and depth in sizes:
-                    depth = deepest
-                    continue
-                for query, size in enumerate(sizes, start):
-                    limits.check("k", size, f"the number of hits of query {query}")
-                    limits.check("hits", hits := hits + size, "the number of hits")
-                parts.append(part)
-                start += step
-        return {
-            "results": [result for part in parts for result in part["results"]],
-            "string_ids": parts[-1]["string_ids"],
-            "stats": Stats.total([part["stats"] for part in parts])._asdict(),
-        }
-
-    def _width(self) -> int:
+    def width(self) -> int:
+        """The queries that fill a pass of the card, or 0 with no card."""
         return getattr(getattr(self._gallery.engine, "build", None), "queries", 0)
 
-    async def _drain(self) -> None:
-        while self._waiting:
-            batch = self._take()
+    def question(self, method: str, queries: Features, k: int | None, limit: float, **options: Any) -> Slice:
+        """A whole request. For k=None it asks for one hit too many, which shows a search over the limit."""
+        most = _LARGE_K_SLICE if k and k > _SMALL_K else _SLICE
+        shared = limit if method != "search" else (most, k is None)
+        key = (method, shared, _filter_key(options), queries.dtype, queries.scalars, queries.model)
+        batch = queries if queries.values.ndim == 2 else queries[:]
+        return Slice(batch, method, k or self._limits.k + 1, limit, options, key, most)
+
+    async def answer(self, asked: Slice, keep: Callable[[Any], None]) -> None:
+        """Give `keep` the answer to each slice in turn. It may raise, to stop the search."""
+        count = len(asked.queries)
+        with suppress(OverAllowance):
+            if self._quick.idle and self._is_tiny(asked):
+                return keep(self._scanner.scan(SMALL, [asked])[0])
+        self._space.check(asked.queries, "query")  # or a bad one would fail the pass that it shares
+        with suppress(OverAllowance):
+            if count <= asked.most == _SLICE:
+                return keep(await self._quick.ask(asked))
+        async with self._turns if count > asked.most else nullcontext():
+            return await self._answer_in_slices(asked, keep)
+
+    async def try_search(self) -> None:
+        """Raise if a search would fail."""
+        worked_at = self._scanner.worked_at
+        if worked_at is None or time.monotonic() > worked_at + FRESH_SECONDS:
+            with suppress(OverAllowance):
+                await self._quick.ask(self.question("search", Features(np.ones(self._space.dim)), 1, np.inf))
+
+    async def _answer_in_slices(self, asked: Slice, keep: Callable[[Any], None]) -> None:
+        start, step = 0, asked.most
+        while start < max(1, len(asked.queries)):  # even no queries have an answer
+            queries = asked.queries[start : start + step]
             try:
-                answers = await asyncio.get_running_loop().run_in_executor(self._thread, self._scan, batch)
-                self.failing = False
-                for each, answer in zip(batch, answers, strict=True):
-                    if not each.answer.cancelled():
-                        each.answer.set_result(answer)
-            except Exception as error:
-                self.failing = self.failing or not isinstance(error, InputError)
-                for each in batch:
-                    if not each.answer.cancelled():
-                        each.answer.set_exception(error)
-        self._task = None
+                part = await self._bulk.ask(asked._replace(queries=queries))
+            except OverAllowance as error:
+                if len(queries) == 1:
+                    raise self._limits.too_many_labels(f"the hits of query {start}") from None
+                step = max(1, len(queries) * _BULK_LABELS * 3 // 4 // error.size)
+            else:
+                keep(part)
+                start += step
 
-    def _take(self) -> list[_Slice]:
-        """The oldest slice and its like. A card gets whole passes, and one is kept back to fill the next."""
-        key, width = self._waiting[0].key, self._width()
-        alike = [each for each in self._waiting if each.key == key]
-        totals = list(accumulate(len(each.queries) for each in alike))
-        fitting = max(1, bisect_right(totals, min(2 * key[0], max(width, totals[-1] - width))))
-        whole = (n for n in range(fitting, 0, -1) if width and totals[n - 1] % width == 0)
-        batch = alike[: next(whole, fitting)]
-        taken = {each.answer for each in batch}
-        self._waiting = [each for each in self._waiting if each.answer not in taken]
-        return batch
+    def _is_tiny(self, asked: Slice) -> bool:
+        """Only a CPU's search is sure never to wait."""
+        if not (self._on_cpu and len(asked.queries) <= asked.most == _SLICE):
+            return False
+        return len(self._gallery) * self._gallery.dim * len(asked.queries) <= _TINY_VALUES
 
-    def _scan(self, batch: list[_Slice]) -> list[dict[str, Any]]:
-        queries = Features.concatenate([each.queries for each in batch]) if batch[1:] else batch[0].queries
-        k, limit = max(each.k for each in batch), max(each.limit for each in batch)
-        matches = self._gallery.search(queries, k, max_distance=limit, **batch[0].filters)
-        flat, stats, counts = matches.flat, matches.stats, matches.counts.tolist()
-        self._metrics.queries.labels(self._name, stats.engine).inc(len(queries))
-        self._metrics.passes.labels(self._name, stats.engine).inc(stats.passes)
-        self._metrics.fallbacks.labels(self._name).inc(bool(stats.fallback))
-
-        distances, spans = flat.distances.tolist(), zip(accumulate(counts, initial=0), counts, strict=False)
-        columns = {
-            "ids": flat.ids.tolist(),
-            "distances": distances,
-            "subjects": flat.subjects,
-            "tags": flat.tags,
-        }
-
-        def result(asked: _Slice) -> dict[str, Any]:
-            start, count = next(spans)
-            stop = bisect_right(distances, asked.limit, start, start + min(count, asked.k))
-            return {name: column[start:stop] for name, column in columns.items()}
-
-        return [
-            {
-                "results": [result(each) for _ in range(len(each.queries))],
-                "string_ids": flat.ids.dtype == object,
-                "stats": stats,
-            }
-            for each in batch
-        ]
+    def _scan_bulk(self, batch: list[Slice]) -> list[Any]:
+        lone = len(batch) == 1 and len(batch[0].queries) == 1
+        return self._scanner.scan(self._limits.label_bytes if lone else _BULK_LABELS, batch)
 
 
-def _step(k: int) -> int:
-    return _SLICE if k <= _SMALL_K else _LARGE_K_SLICE
-
-
-def _filter_key(filters: dict[str, Any]) -> bytes:
-    key = text_of([filters.get("where"), filters.get("subjects"), filters.get("per_subject", False)])
-    if len(key) > FILTER_BYTES or (
-        isinstance(where := filters.get("where"), dict) and len(where) > FILTER_KEYS
-    ):
+def _filter_key(options: dict[str, Any]) -> bytes:
+    key, where = text_of(options), options.get("where")
+    if len(key) > FILTER_BYTES or (isinstance(where, dict) and len(where) > FILTER_KEYS):
         raise InputError(
             f"the filter is over the server's limit of {FILTER_KEYS} keys or {FILTER_BYTES} bytes"
         )

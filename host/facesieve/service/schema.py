@@ -1,50 +1,49 @@
-"""The service's messages. Ids, subjects and tags are only described here: the gallery checks them."""
+"""The requests. Ids, subjects and tags are only described here: the gallery checks them."""
 
-from typing import Annotated, Any, Literal, TypeVar, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 import orjson
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    SkipValidation,
-    ValidationError,
-    WrapValidator,
-    create_model,
-)
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation, WrapValidator
 
-from facesieve import gallery, sieve, standard
+from facesieve import standard
 from facesieve.client.wire import unpack
 from facesieve.errors import InputError
 from facesieve.gallery.labels import Name, Tags
-from facesieve.service.arrays import loads
 from facesieve.service.limits import Limits
+from facesieve.service.tokens import Role
 
 Item = TypeVar("Item")
 Many = Annotated[list[Item], Field(fail_fast=True)]  # or each of a million bad numbers is an error
 Names = SkipValidation[Name | list[Name] | None]
 Values = Many[float] | Many[Many[float]]
+Dtype = Literal["float64", "float32", "float16", "int8"]
+
+MaxDistance = Annotated[float | None, Field(description="The threshold, which is inclusive.")]
+MinSimilarity = Annotated[float | None, Field(description="The threshold as 1 − distance, for cosine.")]
+Where = Annotated[
+    SkipValidation[dict[str, Any] | None],
+    Field(description='Only rows whose tags pass, such as {"site": ["east", "west"], "age": {">=": 18}}.'),
+]
+After = Annotated[SkipValidation[Name | None], Field(description="The `next` of the page before.")]
+Limit = Annotated[int | None, Field(ge=0, description="The length of the page.")]
+
 _OR_ARRAY = WrapValidator(lambda given, check: given if isinstance(given, np.ndarray) else check(given))
-
-
-def _add_example(schema: dict[str, Any]) -> None:
-    samples = {"k": 5, "max_distance": 0.6, "id": 7, "ids": [7], "subject": "ana"}
-    samples |= {name: [0.12, -0.03, 0.4] for name in ("features", "values", "a", "b")}
-    schema["examples"] = [{name: samples[name] for name in schema["properties"] if name in samples}]
 
 
 class Message(BaseModel):
     # A misspelt threshold must not pass for none.
-    model_config = ConfigDict(extra="forbid", strict=True, json_schema_extra=_add_example)
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    arrays: ClassVar[tuple[str, ...]] = ()  # the fields that hold features
+    values_per_row: ClassVar[int] = 4  # besides features, the JSON may have this many times --max-batch
 
 
 class Features(Message):
     """One feature or a list of them, restored as `values * scale + offset`."""
 
     values: Annotated[Values | None, _OR_ARRAY] = None
-    dtype: Literal["float64", "float32", "float16", "int8"] = "float64"
+    dtype: Dtype = "float64"
     scale: float | Many[float] | None = None
     offset: float | Many[float] | None = None
     model: str | None = None
@@ -54,17 +53,21 @@ class Features(Message):
     scalars: int = Field(0, ge=0, le=2, description="In a binary body: the float32 that end each record.")
 
     def decode(self, records: bytes, limits: Limits) -> tuple[standard.Features, bytes]:
+        """The features, and what is left of a binary body's `records`."""
         if self.shape and self.values is self.scale is self.offset is None:
-            limits.check("batch", count := self.shape[0] if self.shape[1:] else 1, f"a batch of {count}")
+            count = self.shape[0] if len(self.shape) == 2 else 1
+            limits.check("batch", count, f"a batch of {count}")
             return unpack(records, self.shape, self.dtype, self.scalars, self.model)
         if self.values is None or self.shape or self.scalars:
             raise InputError("features have either values, scale and offset, or shape, scalars and records")
         features = standard.Features(self.values, self.scale, self.offset, self.model)
         limits.check("batch", len(features), f"a batch of {len(features)}")
-        with np.errstate(all="ignore"):
-            given, features.values = features.values, features.values.astype(self.dtype, copy=False)
-        if self.dtype == "int8" and not np.array_equal(given, features.values):
-            raise InputError("int8 values must be whole numbers from -128 to 127")
+        if self.dtype != "float64":
+            given = features.values
+            with np.errstate(all="ignore"):
+                features.values = given.astype(self.dtype)
+            if self.dtype == "int8" and not np.array_equal(given, features.values):
+                raise InputError("int8 values must be whole numbers from -128 to 127")
         return features, records
 
 
@@ -76,28 +79,40 @@ Given = Annotated[Features, BeforeValidator(_wrapped, json_schema_input_type=Val
 
 
 class Compare(Message):
+    arrays = ("a", "b")
+
     a: Given
     b: Given
 
 
-class _Query(Message):
-    features: Given
-    max_distance: float | None = None
-    min_similarity: float | None = None
+class Faces(Message):
+    """A request that has features, or else a photo."""
+
+    arrays = ("features",)
+
+    features: Given | None = Field(None, description="One feature, or a list of them. A photo has none.")
+    face: Literal["one", "largest", "central", "all"] | None = Field(
+        None, description="Which faces of a photo count. By default it must have just one."
+    )
+
+
+class _Query(Faces):
+    max_distance: MaxDistance = None
+    min_similarity: MinSimilarity = None
 
 
 class Verify(_Query):
-    subject: SkipValidation[Name]
+    subject: SkipValidation[Name] = Field(description="Who the face is said to be.")
 
 
 class Identify(_Query):
-    where: SkipValidation[Tags | None] = None
+    where: Where = None
 
 
 class Search(Identify):
     k: int | None = Field(10, ge=1, description="null gives every row within the threshold.")
-    subjects: Names = None
-    per_subject: bool = False
+    subjects: Names = Field(None, description="Only these subjects' rows.")
+    per_subject: bool = Field(False, description="Only each subject's nearest row.")
 
 
 class Contains(Message):
@@ -108,48 +123,71 @@ class Get(Message):
     ids: SkipValidation[Name | list[Name]]
 
 
+class Page(Message):
+    after: After = None
+    limit: Limit = None
+
+
+class Find(Page):
+    subjects: Names = Field(None, description="Only these subjects' rows.")
+    where: Where = None
+
+
 class _Labels(Message):
-    subjects: SkipValidation[Name | list[Name | None] | None] = None
-    tags: SkipValidation[Tags | list[Tags | None] | None] = None
+    values_per_row = 32
+
+    subjects: SkipValidation[Name | list[Name | None] | None] = Field(
+        None, description="One for all the rows, or one for each."
+    )
+    tags: SkipValidation[Tags | list[Tags | None] | None] = Field(
+        None, description="One object for all the rows, or one for each."
+    )
 
 
 class Update(_Labels, Get):
-    pass
+    merge: bool = Field(False, description="Keep the tags that are not named. null deletes a tag.")
 
 
-class Add(_Labels):
-    features: Given
-    ids: Names = None
-    replace: bool = False
+class Add(_Labels, Faces):
+    ids: Names = Field(None, description="By default whole numbers, or for a photo its SHA-256.")
+    replace: bool = Field(False, description="Replace the rows that have these ids.")
+
+
+class Rename(Message):
+    subjects: SkipValidation[Name | list[Name]]
+    to: SkipValidation[Name]
 
 
 class Remove(Message):
     ids: Names = None
     subjects: Names = None
+    where: Where = None
 
 
-def parse(kind: type[Message], body: bytes, binary: bool, limits: Limits) -> dict[str, Any]:
-    """A request's fields, with its features decoded. No error repeats the values that were sent."""
-    text, _, records = body.partition(b"\n") if binary else (body, b"", b"")
-    text = text.removeprefix(b"\xef\xbb\xbf")
-    try:
-        fields = vars(kind.model_validate(orjson.loads(text) if binary else loads(text)))
-    except orjson.JSONDecodeError as error:
-        cause = (
-            error if text.lstrip().startswith(b"{") else "send an object of features, not a photo or a form"
-        )
-        raise InputError(f"the {'first line' if binary else 'body'} is not JSON: {cause}") from None
-    except ValidationError as error:
-        fault = max(error.errors(include_url=False, include_input=False), key=lambda each: len(each["loc"]))
-        place = ".".join(str(step) for step in fault["loc"] if "[" not in str(step))  # not a union's branch
-        cause = "Input should be a JSON object" if fault["type"] == "model_type" else fault["msg"]
-        raise InputError(f"{place or 'the body'}: {cause}") from None
-    for name, value in fields.items():
-        if isinstance(value, Features):
-            fields[name], records = value.decode(records, limits)
-    if records:
-        raise InputError(f"{len(records)} bytes follow the records that the first line describes")
-    return fields
+class Create(Message):
+    dim: int | None = Field(None, description="By default that of the server's model, which it then names.")
+    dtype: Dtype | None = Field(None, description="Round to this type. By default nothing is rounded.")
+    metric: Literal["cosine", "euclidean", "normalized_euclidean"] = "cosine"
+    model: str | None = Field(None, max_length=256)
+    s: float = 1.0
+    c: float = 0.0
+
+
+class NewToken(Message):
+    name: str
+    role: Role
+    galleries: Many[str] | None = Field(None, description="null for all of them, now and in future.")
+    max_distance: MaxDistance = None
+    min_similarity: MinSimilarity = None
+    where: Where = None
+    rate: int | None = Field(None, ge=1, le=10**9, description="Faces a minute, for a match token.")
+
+
+class Audit(Message):
+    subject: str | None = Field(None, description="Only what happened to this subject.")
+    gallery: str | None = None
+    after: int = Field(0, ge=0, description="The `next` of the page before.")
+    limit: int = Field(1000, ge=1, le=10_000)
 
 
 def text_of(labels: Any) -> bytes:
@@ -158,68 +196,3 @@ def text_of(labels: Any) -> bytes:
         return orjson.dumps(labels)
     except orjson.JSONEncodeError:
         raise InputError("the subjects or tags are nested too deeply") from None
-
-
-# The answers. They are documented with these, and written without them.
-
-
-def _model(record: Any, **more: Any) -> Any:
-    hints = get_type_hints(record) | more
-    return create_model(record.__name__, **{name: (kind, ...) for name, kind in hints.items()})  # type: ignore[call-overload]
-
-
-Info, Match, Stats = _model(gallery.Info, limits=_model(Limits)), _model(gallery.Match), _model(sieve.Stats)
-
-
-class Ids(BaseModel):
-    ids: list[Name]
-
-
-class _Labelled(Ids):
-    subjects: list[Name | None]
-    tags: list[Tags]
-
-
-class Ranking(_Labelled):
-    """One query's hits, nearest first."""
-
-    distances: list[float]
-
-
-class Results(BaseModel):
-    results: list[Ranking]
-    string_ids: bool
-    stats: Stats = Field(description="Of the passes that the queries took part in.")  # type: ignore[valid-type]
-
-
-class Identified(BaseModel):
-    matches: list[Match | None]  # type: ignore[valid-type]
-
-
-class Verified(BaseModel):
-    match: Match | None  # type: ignore[valid-type]
-
-
-class Distances(BaseModel):
-    distances: list[float]
-
-
-class Rows(_Labelled):
-    features: Features
-
-
-class Found(BaseModel):
-    found: bool
-
-
-class Removed(BaseModel):
-    removed: int
-
-
-class Done(BaseModel):
-    pass
-
-
-class Error(BaseModel):
-    error: str = Field(description="The class that the Python client raises.")
-    message: str

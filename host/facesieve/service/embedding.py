@@ -1,0 +1,57 @@
+"""Posted photos. They have threads of their own, so no search waits for one."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from facesieve.errors import InputError
+from facesieve.gallery import Gallery
+from facesieve.native.cores import cores
+from facesieve.service.limits import Limits, Refusal
+
+if TYPE_CHECKING:
+    from facesieve.photos import Pipeline
+    from facesieve.photos.pipeline import Found
+
+
+class Embedding:
+    def __init__(self, pipeline: "Pipeline", limits: Limits) -> None:
+        self._pipeline = pipeline
+        self._megapixels = limits.megapixels
+        self._threads = ThreadPoolExecutor(cores(), "facesieve-photos")
+        self.model = pipeline.embedder.model
+
+    @cached_property
+    def dim(self) -> int:
+        embedder = self._pipeline.embedder
+        width, height = embedder.crop.size
+        return embedder.embed(np.zeros((1, height, width, 3), np.uint8)).shape[1]
+
+    async def faces(self, gallery: Gallery, photo: bytes, choice: str) -> "Found":
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, self._faces, gallery, photo, choice)
+
+    def _faces(self, gallery: Gallery, photo: bytes, choice: Any) -> "Found":
+        from facesieve.photos import TooManyPixelsError, read_picture
+
+        model = gallery.model
+        if model is None and len(gallery):
+            raise InputError(
+                "the gallery's features name no model, and another model's would match by chance"
+            )
+        if model not in (None, self.model):
+            raise InputError(f"the gallery's features come from {model}, but the server has {self.model}")
+        try:
+            picture = read_picture(photo, self._megapixels * 10**6)
+        except TooManyPixelsError:
+            limit = f"{self._megapixels} megapixels (--max-megapixels)"
+            raise Refusal(413, f"the photo is over the server's limit of {limit}") from None
+        except InputError as error:
+            raise error.at("the photo") from None
+        (found,) = self._pipeline.scan([picture], choice)
+        if found.error:
+            raise found.error.at("the photo")
+        return found
