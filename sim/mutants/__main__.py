@@ -15,7 +15,7 @@ from sim.scratch import copy_tree, make
 
 
 def _tests_pass(tree: Path, mutant: Mutant) -> bool:
-    """Only a failed test, or a step onto a guard page, counts as a catch. Source that does not compile is an error."""
+    """Only a failed test or a touched guard page is a catch. Source that does not compile is an error."""
     sources = [tree / "hls" / "rtl" / source.name for source in SOURCES]
     subprocess.run(["iverilog", "-g2012", "-tnull", *sources], check=True)
     if mutant.make and (built := make(tree, *mutant.make)).returncode:
