@@ -1,4 +1,4 @@
-"""Times filters, listings and clustering: `python -m tests.bench.people filters|cluster [--rows N]`."""
+"""Times filters, listings and clustering: `python -m tests.bench.people filters|pages|cluster [--rows N]`."""
 
 import argparse
 import itertools
@@ -42,13 +42,21 @@ def filters(rows):
         seconds(lambda: gallery.search(query, where={"age": {">=": next(ages)}})) for _ in range(9)
     )
     print(f"search with a new range {1e3 * first:.1f} ms")
-    pages = {
+
+
+def pages(rows):
+    gallery = fs.Gallery(4, "int8", engine="cpu")
+    for start in range(0, rows, PIECE):
+        numbers = np.arange(start, min(rows, start + PIECE))
+        tags = {"age": numbers % 90}
+        gallery.add(np.ones((len(numbers), 4), np.int8), subjects=numbers // 4, tags=tags)
+    calls = {
         "subjects": lambda: gallery.subjects(after=rows // 8, limit=100),
-        "find": lambda: gallery.find(where=adults, after=rows // 2, limit=100),
+        "find by tag": lambda: gallery.find(where={"age": {">=": 18}}, after=rows // 2, limit=100),
         "find by subject": lambda: gallery.find(7),
     }
-    for name, call in pages.items():
-        print(f"a page of {name} {1e3 * burst(call):.2f} ms")
+    for name, call in calls.items():
+        print(f"a page of {name}: first {1e3 * seconds(call):.0f} ms, then {1e3 * burst(call):.2f} ms")
 
 
 def cluster(rows, photos=10):
@@ -69,12 +77,12 @@ def cluster(rows, photos=10):
     print(f"duplicates {pairs:.1f} s; cluster {groups:.1f} s, {groups / pairs:.2f}×")
 
 
+JOBS = {"filters": (filters, 1_000_000), "pages": (pages, 10_000_000), "cluster": (cluster, 200_000)}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["filters", "cluster"])
-    parser.add_argument("--rows", type=int, help="by default 1,000,000 for filters and 200,000 for cluster")
+    parser.add_argument("job", choices=JOBS)
+    parser.add_argument("--rows", type=int)
     given = parser.parse_args()
-    if given.job == "filters":
-        filters(given.rows or 1_000_000)
-    else:
-        cluster(given.rows or 200_000)
+    job, rows = JOBS[given.job]
+    job(given.rows or rows)

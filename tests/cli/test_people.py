@@ -7,6 +7,7 @@ import pytest
 
 import facesieve as fs
 from facesieve.cli.demo import DATA
+from tests.service.servers import SEARCH, in_thread
 
 STAFF = """id,subject,age,site,f0,f1
 a,Zoë Lee,17,3,1,0
@@ -55,6 +56,16 @@ def test_subjects_rename_and_remove(call, staff):
     call("rename staff Bo Cy --to Zo", 2)
     call("rename staff Bo 'Zoë Lee' --to Zo")
     assert call("subjects staff --format json") == [{"subject": "Zo", "rows": 3}]
+
+
+def test_a_served_gallery_is_listed_and_filtered_alike(call, staff, monkeypatch):
+    monkeypatch.setenv("FACESIEVE_TOKEN", SEARCH)
+    with fs.Gallery.open("staff") as gallery, in_thread(gallery) as url:
+        assert call(f"subjects {url}") == call("subjects staff")
+        assert call(f"search {url} face.npy --where 'age>17'") == call(
+            "search staff face.npy --where 'age>17'"
+        )
+        call(f"search {url} face.npy --where stie=3", 2)
 
 
 def test_a_repeated_tag_goes_whole_to_every_row(call):

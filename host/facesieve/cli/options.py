@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
+from contextlib import suppress
 from functools import wraps
 from importlib import import_module
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, BadParameter, Option
 
 from facesieve.cli import remote
-from facesieve.errors import InputError, needs_extra
+from facesieve.errors import InputError, ServiceError, needs_extra
 
 Format = Annotated[Literal["table", "csv", "json", "jsonl"], Option("--format", help="How results print.")]
 Engine = Annotated[Literal["auto", "cpu", "card"], Option(help="What scans the gallery.")]
@@ -126,13 +127,12 @@ def sheet_kind(path: Path) -> str:
 
 def where_in(gallery: Any, texts: list[str] | None) -> dict[str, Any] | None:
     """The filter that `--where` options make. A key that no row has is more likely a slip than a question."""
-    from facesieve.gallery import Gallery
     from facesieve.gallery.where import parse_where
 
     where = parse_where(texts or ())
-    if isinstance(gallery, Gallery) and len(gallery):  # a served one may not let this token list its rows
+    with suppress(ServiceError):  # a token may be allowed to match faces, but not to list rows
         for key in where:
-            if not len(gallery.find(where={key: {"!=": []}}, limit=1)):
+            if not len(gallery.find(where={key: {"!=": []}}, limit=1)) and len(gallery):
                 raise InputError(f"no row has the tag {key!r}")
     return where or None
 
