@@ -1,8 +1,12 @@
-"""The service against the library call, and a soak. Run it as `python -m tests.bench.service speed|soak`."""
+"""The service's speed, and its limits under load. `python -m tests.bench.service --help` lists the parts."""
 
+import os
+import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
@@ -10,8 +14,11 @@ import numpy as np
 import typer
 
 import facesieve as fs
+from facesieve.gallery import Chunk
 from tests.bench.data import as_type, draw, peak_of
 from tests.bench.timing import burst
+from tests.photos import models
+from tests.service.abuse import abuse as run_abuse
 from tests.service.servers import FULL, in_process, metric, plain
 from tests.service.soak import soak as run_soak
 
@@ -44,6 +51,19 @@ def crowd(url, queries, clients, start, seconds):
         return [each for times in pool.map(client, np.array_split(queries, clients)) for each in times]
 
 
+def fill(folder, rows, peak):
+    """A gallery of int8 faces, four to a person, unless the folder has one."""
+
+    def chunk(start):
+        count = min(50_000, rows - start)
+        subjects = [f"person-{row // 4}" for row in range(start, start + count)]
+        return Chunk(as_type(draw(count, seed=start), "int8", peak), subjects=subjects)
+
+    if not fs.Gallery.exists(folder):
+        with fs.Gallery.create(folder, 512, engine="cpu") as gallery:
+            gallery.add_chunks(map(chunk, range(0, rows, 50_000)))
+
+
 @app.command()
 def speed(
     rows: int = 1_000_000, clients: int = 32, rounds: int = 5, seconds: float = 2, folder: Path | None = None
@@ -51,10 +71,7 @@ def speed(
     """Queries a second from one client and from many. `folder` keeps the gallery for the next run."""
     with tempfile.TemporaryDirectory() as scratch:
         folder, peak = folder or Path(scratch, "faces"), peak_of(draw(10_000))
-        if not fs.Gallery.exists(folder):
-            with fs.Gallery.create(folder, 512, engine="cpu") as gallery:
-                sizes = (min(50_000, rows - start) for start in range(0, rows, 50_000))
-                gallery.add_chunks(as_type(draw(n, seed=i), "int8", peak) for i, n in enumerate(sizes))
+        fill(folder, rows, peak)
         queries = as_type(draw(1024, seed=1 << 20), "int8", peak)
         with (
             fs.Gallery.open(folder, engine="cpu") as gallery,
@@ -94,6 +111,61 @@ def speed(
     for name in table[0]:
         values = [row[name] for row in table]
         print(f"{name:28}{median(values):9.2f}   ({min(values):.2f} to {max(values):.2f})")
+
+
+@app.command()
+def photos(folder: Path, count: int = 120, rounds: int = 3, model: Path | None = None):
+    """Photos a second: posted to identify by four clients, and through the pipeline alone."""
+    from facesieve.photos import Pipeline
+
+    files = [path.read_bytes() for path in sorted(folder.rglob("*.jpg"))[:count]]
+    model = model or models.folder()
+    pipeline = Pipeline.load(model)
+
+    def post(photo):
+        with suppress(fs.InputError):  # it shows no face
+            remote.identify(photo, min_similarity=0.4, face="central")
+
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(4) as pool:
+        with fs.Gallery.create(Path(scratch, "g"), 512, model=pipeline.embedder.model) as gallery:
+            gallery.add(draw(1000))
+        with in_process(gallery.path, "--model", model) as (url, _), fs.connect(url, FULL) as remote:
+            sides = (lambda x: list(pipeline.scan(x, "central")), lambda x: list(pool.map(post, x)))
+            for side in sides:
+                side(files[:8])
+            rates = np.array([[len(files) / timed(side, files) for side in sides] for _ in range(rounds)])
+    alone, posted = np.median(rates, axis=0)
+    print(f"pipeline {alone:.1f}/s, posted {posted:.1f}/s, ratios", *np.round(rates[:, 1] / rates[:, 0], 2))
+
+
+@app.command()
+def sync(rows: int = 1_000_000, rounds: int = 3, folder: Path | None = None):
+    """`facesieve sync` from start to exit, after 100 adds, erasures and changes. `folder` keeps the data."""
+    with tempfile.TemporaryDirectory() as scratch:
+        source, copy, peak = Path(folder or scratch, "source"), Path(folder or scratch, "copy"), 0.2
+        fill(source, rows, peak)
+
+        def run(origin):
+            command = [sys.executable, "-m", "facesieve", "sync", str(origin), str(copy)]
+            subprocess.run(command, check=True, env=os.environ | {"FACESIEVE_TOKEN": FULL})
+
+        run(source)
+        random = np.random.default_rng()
+        with fs.Gallery.open(source) as gallery, in_process(source) as (url, _):
+            for name, origin in [("folder", source), ("URL", url)] * rounds:
+                chosen = random.choice(gallery.ids, 66, replace=False)
+                gallery.remove(chosen[:33])
+                gallery.update(chosen[33:], tags={"changed": time.time()})
+                gallery.add(as_type(draw(34, seed=chosen[0]), "int8", peak), subjects="new")
+                print(f"from a {name}: {timed(run, origin):.2f} s")
+
+
+@app.command()
+def abuse(seconds: float = 20):
+    """A normal client's latency, the server's memory and its stop, under every abuse at once."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, figure in run_abuse(Path(scratch), seconds).items():
+            print(f"{name:44}{figure:9,.1f}")
 
 
 @app.command()

@@ -61,6 +61,27 @@ def test_only_a_writable_served_folder_changes(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["g"]
 
 
+@pytest.mark.parametrize("asked_first", ["ready", "identify"])
+def test_a_replaced_folder_is_followed_and_a_missing_one_is_not_ready(tmp_path, asked_first):
+    folder = tmp_path / "g"
+    with fs.Gallery.create(folder, 8) as gallery:
+        gallery.add(ROWS, subjects=PEOPLE)
+        gallery.save(tmp_path / "backup")
+    with running(Galleries(folders=[folder])) as server:
+        remote = fs.connect(f"{server.url}/galleries/g", FULL)
+        assert remote.identify(ROWS[2], max_distance=0.01)
+        shutil.rmtree(folder)
+        (tmp_path / "backup").rename(folder)
+        assert run(["remove", str(folder), "--subject", "Bo Chen"]) == 0
+        if asked_first == "identify":
+            with pytest.raises(fs.StorageError, match="replaced"):
+                remote.identify(ROWS[2], max_distance=0.01)
+        assert send(f"{server.url}/ready")[0] == 200
+        assert [bool(each) for each in remote.identify(ROWS[1:3], max_distance=0.01)] == [True, False]
+        shutil.rmtree(folder)
+        assert send(f"{server.url}/ready")[0] == 503
+
+
 def test_the_log_says_who_did_what_to_whom_and_names_nobody(server, capsys):
     staff = server.admin.create("staff", 8)
     with fs.connect(staff.url, server.admin.add_token("desk", "write", "staff")) as desk:

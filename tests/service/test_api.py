@@ -68,7 +68,8 @@ def test_json_answers_are_the_librarys_and_are_as_documented(gallery, url):
     assert ask("remove", {"subjects": "p0"}) == {"removed": 3}
     assert ask("contains", {"id": 72}) == {"found": False}
     assert ask("ids") == {"ids": gallery.ids.tolist(), "next": None}
-    assert ask("info") == gallery.info()._asdict() | {"limits": Limits(1, 100, 50, 200)._asdict()}
+    more = {"erased_until": gallery.erased_until, "limits": Limits(1, 100, 50, 200)._asdict()}
+    assert ask("info") == gallery.info()._asdict() | more
     assert send(f"{root(url)}/galleries") == (200, ["g"])
 
 

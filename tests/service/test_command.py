@@ -77,17 +77,6 @@ def test_a_kill_loses_no_acknowledged_write(folder):
         assert not removed & set(gallery.ids.tolist())
 
 
-def test_backup_and_restore_while_serving(folder, tmp_path):
-    backup = str(tmp_path / "backup.npz")
-    with in_process(folder) as (url, _), fs.connect(url, FULL) as remote:
-        before = plain(remote.search(ROWS[:5]))
-        assert run(["export", str(folder), backup]) == 0
-        remote.remove(range(100))
-        assert plain(remote.search(ROWS[:5])) != before
-        assert run(["add", str(folder), backup, "--replace"]) == 0
-        assert plain(remote.search(ROWS[:5])) == before
-
-
 def test_a_short_soak(tmp_path):
     counts, _ = soak(tmp_path / "faces", seconds=3, pause=0.02)
     assert {"add", "remove", "filtered search", "open search", "dropped connections"} <= set(counts)

@@ -1,4 +1,4 @@
-"""Clients that take too much, or give nothing back. tests/bench/service.py has them all at once."""
+"""Clients that take too much, or give nothing back. abuse.py has them all at once."""
 
 import resource
 import tracemalloc

@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 import facesieve as fs
+from facesieve.cli import run
 from facesieve.client import Admin
 from facesieve.photos import Pipeline
 from facesieve.service.galleries import Galleries
@@ -66,6 +67,28 @@ def test_a_body_a_form_and_the_client_all_give_the_pipelines_features(staff, pip
         ("verify", form(query, subject="Zoë", max_distance=0.5), FORM, "match", match._asdict()),
     ]:
         assert send(f"{staff.url}/{path}", body, **kind)[1][field] == expected
+
+
+def test_the_command_posts_a_folder_once_and_brings_nobody_back(staff, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("FACESIEVE_TOKEN", FULL)
+    for person, name in enumerate(("Ana", "Bo", "Cy")):
+        (tmp_path / "photos" / name).mkdir(parents=True)
+        (tmp_path / "photos" / name / "1.jpg").write_bytes(picture(person) if person < 2 else b"damaged")
+
+    def add(*options):
+        return run(["add", staff.url, str(tmp_path / "photos"), *options]), capsys.readouterr().err
+
+    status, said = add("--tag", "site=a")
+    assert (status, "Added 2 rows" in said, "Cy/1.jpg: the photo: damaged" in said) == (1, True, True)
+    (tmp_path / "photos/Cy/1.jpg").unlink()
+    _, _, subjects, tags = staff.lookup(["Ana/1.jpg", "Bo/1.jpg"])
+    assert (subjects, tags[0]["site"]) == (["Ana", "Bo"], "a")
+    assert tags[0]["photo"] == str(tmp_path / "photos/Ana/1.jpg")
+    assert "already holds 2" in add()[1]
+    staff.remove(subjects="Bo")
+    assert "--include-erased" in add("--replace")[1]
+    assert staff.ids.tolist() == ["Ana/1.jpg"]
+    assert (add("--include-erased")[0], len(staff)) == (0, 2)
 
 
 def test_text_follows_the_gallerys_integers(staff, pipeline):

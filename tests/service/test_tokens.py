@@ -22,6 +22,7 @@ ENROLLED, STRANGERS = FACES[:200:10], FACES[200:]
 # Written out, so that a slip in the server's own table cannot agree with itself.
 MATCH = {"identify", "verify", "settings", "galleries", "health", "ready"}
 READ = MATCH | {"search", "compare", "contains", "info", "subjects", "ids", "find", "rows", "get", "metrics"}
+READ |= {"changes"}
 WRITE = READ | {"add", "update", "rename", "remove"}
 ADMIN = WRITE | {"create", "delete", "add_token", "tokens", "remove_token", "audit"}
 MAY = {"match": MATCH, "read": READ, "write": WRITE, "admin": ADMIN}
@@ -120,6 +121,16 @@ def test_a_match_token_learns_who_and_a_coarse_distance(server):
     with door(server, "west", where={"site": "b"}) as remote:
         assert remote.verify(FACES[0], SUBJECTS[0]) is None
         assert remote.verify(FACES[10], SUBJECTS[10])
+
+
+@pytest.mark.parametrize(("metric", "least"), [("cosine", 2.75), ("normalized_euclidean", 3)])
+def test_coarse_distances_follow_a_vendors_correction(metric, least):
+    gallery = fs.Gallery(512, metric=metric, s=1.25, c=3)
+    gallery.add(FACES[0])
+    with running(Galleries({"g": gallery})) as server:
+        server.admin = Admin(server.url, FULL)
+        remote = door(server, min_similarity=None, max_distance=least + 0.5)
+        assert remote.identify(FACES[0]) == (None, 0, pytest.approx(least + 0.1))
 
 
 def test_tighter_thresholds_cannot_measure_a_distance(server):

@@ -29,6 +29,7 @@ COMMANDS: list[str] = [
     "people:subjects",
     "people:rename",
     "galleries:export",
+    "sync:sync",
     "galleries:info",
     "galleries:check",
     "embed:embed",

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from facesieve.cli import options
+from facesieve.cli import options, remote, upload
 from facesieve.cli.output import counted, emit, note, printable, progress
 from facesieve.cli.photos import are_photos, reads_photos
 from facesieve.errors import InputError
@@ -16,7 +16,7 @@ from facesieve.errors import InputError
 @reads_photos("face", "include_erased")
 @options.reads_files
 def add(
-    gallery: options.Folder,
+    gallery: options.FolderOrUrl,
     files: Annotated[
         list[Path],
         Argument(metavar="FILES...", help="Files of features, photos, or folders with a folder per subject."),
@@ -45,9 +45,16 @@ def add(
     from facesieve.standard import Space, convert
     from facesieve.standard.features import feature_dtype
 
-    delete_abandoned(gallery)
     tags = {key: values if values[1:] else values[0] for key, values in options.pairs(tag).items()}
     narrow = feature_dtype(dtype) if dtype else None
+    if remote.is_url(gallery):
+        with remote.connected(gallery) as served:
+            inputs.confirm(served, metric=metric, s=s, c=c, dtype=narrow)
+            count = upload.post_photos(served, photos, files, subject, replace, tags)
+            note(f"Added {counted(count, 'row')}. {gallery} holds {len(served):,}.")
+        return
+
+    delete_abandoned(gallery)
     if of_photos := are_photos(*files):
         first, files, model = photos.new_rows(files, subject, replace, tags), [], None
         if first is None:

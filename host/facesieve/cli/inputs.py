@@ -15,7 +15,7 @@ from facesieve.engines import resolve
 from facesieve.errors import InputError
 from facesieve.formats import Hints, Source
 from facesieve.formats.chunks import retyped
-from facesieve.gallery import Chunk, Gallery
+from facesieve.gallery import BaseGallery, Chunk, Gallery
 
 
 class _Compiling(event.Listener):
@@ -61,7 +61,7 @@ def settings_for(source: Source, **given: Any) -> dict[str, Any]:
     return found | {name: value for name, value in given.items() if value is not None}
 
 
-def confirm(gallery: Gallery, **given: Any) -> None:
+def confirm(gallery: BaseGallery, **given: Any) -> None:
     """Raise if a setting that is `given` is not the gallery's."""
     for name, value in given.items():
         if value is not None and value != (own := getattr(gallery, name)):
@@ -113,7 +113,7 @@ def open_folder(path: Path, readonly: bool = True, engine: Any = "cpu") -> Galle
 @contextmanager
 def searchable(
     path: Any, hints: Hints, engine: str, xclbin: Path | None, photos: Any, **given: Any
-) -> Iterator[Gallery]:
+) -> Iterator[Any]:
     """The gallery in a folder or at a URL, or one in memory for a file's features or some photos'."""
     with ExitStack() as stack:
         scanner = stack.enter_context(closing(resolve(engine, xclbin)))

@@ -20,6 +20,9 @@ Xclbin = Annotated[Path | None, Option(help="The card's bitstream, in place of $
 Force = Annotated[bool, Option("--force", help="Replace files that exist.")]
 
 Folder = Annotated[Path, Argument(metavar="GALLERY", help="A gallery's folder.", parser=remote.path)]
+FolderOrUrl = Annotated[  # it arrives as a Path or a remote.Url
+    Any, Argument(metavar="GALLERY", help="A gallery's folder, or its URL.", parser=remote.path_or_url)
+]
 _ROWS = "A gallery's folder, a file of features, or a folder of photos"
 Local = Annotated[Path, Argument(metavar="GALLERY", help=f"{_ROWS}.", parser=remote.path)]
 Searched = Annotated[  # it arrives as a Path or a remote.Url

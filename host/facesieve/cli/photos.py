@@ -131,32 +131,43 @@ class Photos:
 
     def rows(self, paths: Sequence[Path], subject: str | None = None, kept: bool = False) -> Source:
         """Photos named as a gallery's rows. `kept` is whether the rows will outlast this command."""
-        found = self._named(paths, subject, kept)
-        return self._source(paths[0], found, self.face or "one", _is_lone(paths))
+        found = self.named(paths, subject, kept)
+        return self._source(paths[0], found, self.face or "one", is_lone(paths))
 
     def new_rows(
         self, paths: Sequence[Path], subject: str | None, replace: bool, tags: dict[str, Any]
     ) -> Source | None:
         """The rows that `add` has still to write, if any. Those that the gallery holds already get `tags`."""
         from facesieve.gallery import Gallery
-        from facesieve.photos.rerun import sort_out
 
-        found, lone = self._named(paths, subject, kept=True), _is_lone(paths)
-        if (
-            isinstance(self.gallery, Path) and Gallery.exists(self.gallery) and self.pipeline
-        ):  # the right model
+        found, lone = self.named(paths, subject, kept=True), is_lone(paths)
+        # Loading the pipeline checks that it has the gallery's model.
+        if isinstance(self.gallery, Path) and Gallery.exists(self.gallery) and self.pipeline:
             with Gallery.open(self.gallery, readonly=not tags, engine="cpu") as gallery:
-                # To name one photo is to ask for it.
-                erased_until = 0.0 if lone or self.include_erased else getattr(gallery, "erased_until", 0.0)
-                found, held = sort_out(gallery, found, _refuse if lone else self._skip, replace, erased_until)
-                if held and tags:
-                    gallery.update([row for rows in held for row in rows], tags=tags, merge=True)
-            if held:
-                tagged = ", which now have the tags too" if tags else ""
-                note(f"The gallery already holds {len(held):,} of these photos{tagged}.")
+                found = self.lacking(gallery, found, lone, replace, tags)
         return self._source(paths[0], found, self.face or "one", lone) if found else None
 
-    def _named(self, paths: Sequence[Path], subject: str | None, kept: bool) -> list[Photo]:
+    def lacking(
+        self, gallery: Any, found: list[Photo], lone: bool, replace: bool, tags: dict[str, Any]
+    ) -> list[Photo]:
+        """Those of `found` that are still to be added. Those that the gallery holds already get `tags`."""
+        from facesieve.photos.rerun import sort_out
+
+        # To name one photo is to ask for it.
+        erased_until = 0.0 if lone or self.include_erased else gallery.erased_until
+        wanted, held = sort_out(gallery, found, self.on_fault(lone), replace, erased_until)
+        if held and tags:
+            gallery.update([row for rows in held for row in rows], tags=tags, merge=True)
+        if held:
+            tagged = ", which now have the tags too" if tags else ""
+            note(f"The gallery already holds {len(held):,} of these photos{tagged}.")
+        return wanted
+
+    def on_fault(self, strict: bool) -> Callable[[Photo, str], None]:
+        """What becomes of a photo that cannot be used."""
+        return _refuse if strict else self._skip
+
+    def named(self, paths: Sequence[Path], subject: str | None, kept: bool) -> list[Photo]:
         """The photos under `paths`, each with an id of its own and with no subject that is in doubt."""
         from facesieve.formats.photo_files import find_photos
         from facesieve.photos.enrol import folder_of_people
@@ -170,7 +181,7 @@ class Photos:
             raise InputError(
                 f"{twins[0]} and {twins[1]} would share the id {name}: name the folder above them"
             )
-        if subject or self.face == "all" or _is_lone(paths):
+        if subject or self.face == "all" or is_lone(paths):
             return found
         if outer := folder_of_people(found):
             doubt = f"{outer} may be a folder of people, not a person"
@@ -225,14 +236,14 @@ class Photos:
             if drawn:
                 self._tags.update(zip(rows.ids, rows.tags, strict=True))
 
-        return PhotoSource(path, found, self.pipeline, face, _refuse if strict else self._skip, seen)
+        return PhotoSource(path, found, self.pipeline, face, self.on_fault(strict), seen)
 
     def _skip(self, photo: Photo, why: str) -> None:
         self.skipped += 1
         note(f"skipped {photo.path}: {why}")
 
 
-def _is_lone(paths: Sequence[Path]) -> bool:
+def is_lone(paths: Sequence[Path]) -> bool:
     return len(paths) == 1 and not paths[0].is_dir()
 
 

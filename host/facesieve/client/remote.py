@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from facesieve.client.changes import Changes, to_text
 from facesieve.client.transport import Transport
 from facesieve.client.wire import pack, unpack
 from facesieve.errors import InputError
@@ -64,6 +65,10 @@ class RemoteGallery(BaseGallery):
     @property
     def model(self) -> str | None:
         return self._transport.get("")["model"]
+
+    @property
+    def erased_until(self) -> float:
+        return self._transport.get("/info")["erased_until"]
 
     @property
     def ids(self) -> np.ndarray:
@@ -126,7 +131,7 @@ class RemoteGallery(BaseGallery):
             stats=Stats.total(stats) if len(stats) > 1 else stats[0],
         )
 
-    def identify(
+    def identify(  # type: ignore[override]
         self,
         queries: Faces,
         *,
@@ -214,6 +219,16 @@ class RemoteGallery(BaseGallery):
         """Unlike in a local gallery, an unknown subject is an error, and then nothing is erased."""
         message = {"ids": _names(ids, "id")} | _filters(subjects, where)
         return self._transport.post("/remove", message, writes=True)["removed"]
+
+    def changes(self, sums: np.ndarray) -> list[Changes]:
+        """For `sync`: how the gallery differs from a copy whose buckets have these sums."""
+        pages: list[Changes] = []
+        first: int | None = 0
+        while first is not None:
+            answer = self._transport.post("/changes", {"sums": to_text(sums), "first": first})
+            pages.append(Changes.from_json(answer))
+            first = pages[-1].next
+        return pages
 
     def _faces(self, given: Faces) -> Features | bytes:
         if isinstance(given, str | os.PathLike):

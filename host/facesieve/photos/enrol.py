@@ -68,19 +68,23 @@ class PhotoSource(Source):
                 [photo.id] if count == 1 else [f"{photo.id}#{place + 1}" for place in range(count)],
                 # Only one face in a photo can be its folder's subject, and nothing says which.
                 [None if face == "all" else photo.subject] * count,
-                _tags(Path(photo.path).absolute(), found),
+                face_tags(file_tags(Path(photo.path)), found),
             )
             seen(rows)
             yield rows
 
 
-def _tags(path: Path, found: Found) -> list[dict[str, Any]]:
-    """For each face, what leads back to it."""
+def file_tags(path: Path) -> dict[str, Any]:
+    """What leads back to a photo."""
     tags: dict[str, Any] = {"sha256": sha256(path), "modified": int(path.stat().st_mtime)}
-    if _is_text(str(path)):
-        tags["photo"] = str(path)
-    if found.turns:
-        tags["turns"] = found.turns
+    if _is_text(str(path.absolute())):
+        tags["photo"] = str(path.absolute())
+    return tags
+
+
+def face_tags(of_file: dict[str, Any], found: Found) -> list[dict[str, Any]]:
+    """For each face, the tags `of_file` and its own place in that photo."""
+    tags = of_file | ({"turns": found.turns} if found.turns else {})
     return [tags | {"box": " ".join(f"{each:.4f}" for each in box)} for box in found.boxes]
 
 

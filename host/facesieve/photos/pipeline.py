@@ -154,14 +154,15 @@ def _chosen(faces: list[Face], choice: Choice, size: np.ndarray) -> list[Face]:
     return faces
 
 
-def ahead(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
-    """`map` on every core, in order, never more than two jobs a core ahead of its reader."""
-    pool = ThreadPoolExecutor(cores(), "facesieve-photos")
+def ahead(work: Callable[[Job], Result], jobs: Iterable[Job], threads: int = 0) -> Iterator[Result]:
+    """`map` on every core or on `threads`, in order, never more than two jobs each ahead of its reader."""
+    threads = threads or cores()
+    pool = ThreadPoolExecutor(threads, "facesieve-photos")
     waiting: deque[Future[Result]] = deque()
     try:
         for job in jobs:
             waiting.append(pool.submit(work, job))
-            if len(waiting) > 2 * cores():
+            if len(waiting) > 2 * threads:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()

@@ -15,7 +15,7 @@ def _model(record: Any, **more: Any) -> Any:
 
 
 Limits = _model(limits.Limits)
-Info = _model(gallery.Info, limits=Limits)
+Info = _model(gallery.Info, erased_until=float, limits=Limits)
 Stats = _model(sieve.Stats)
 Token = _model(tokens.Token)
 
@@ -73,6 +73,16 @@ class LabelPage(Labels, _Paged):
 
 class Rows(Labels):
     features: schema.Features
+
+
+class Changes(Ids):
+    """The rows in the buckets that differ. The strings are little-endian 64-bit words in base64."""
+
+    buckets: str
+    fingerprints: str
+    places: str = Field(description="Each row's, in the order of insertion.")
+    next_id: int
+    next: int | None = Field(description="The next page's `first`, or null if this is the last.")
 
 
 class Ranking(Labels):

@@ -15,6 +15,7 @@ import orjson
 
 from facesieve.client.wire import JSON
 from facesieve.errors import EngineError, FacesieveError, InputError, StorageError, UnknownIdError
+from facesieve.gallery import ReplacedError
 from facesieve.service import admin, rows, searching  # noqa: F401 - they fill the table of operations
 from facesieve.service.audit import Event
 from facesieve.service.call import Call, Service, on
@@ -31,7 +32,7 @@ Receive = Callable[[], Awaitable[dict[str, Any]]]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
 Headers = list[tuple[bytes, bytes]]
 
-_STATUSES = {UnknownIdError: 404, InputError: 422, EngineError: 503, FacesieveError: 500}
+_STATUSES = {UnknownIdError: 404, InputError: 422, EngineError: 503, ReplacedError: 503, FacesieveError: 500}
 _REFUSALS = (401, 403, 413, 429)
 _MESSAGE_LENGTH = 1000  # a message may quote a label, which can be of any length
 _STRANGER = Token("", "match", galleries=[])
@@ -58,6 +59,8 @@ class App:
             except FacesieveError as error:
                 status, headers, call.pieces = _explained(error, call.wants_binary)
                 call.release()
+                if isinstance(error, ReplacedError) and hasattr(call, "served"):
+                    self._service.let_go(call.served)
             finally:
                 self._record(operation, call, status, time.perf_counter() - start)
             await _send(send, status, headers, call.pieces, call.connection.starts_answer)
@@ -157,7 +160,8 @@ def _split(path: str) -> tuple[str, str]:
 
 async def _read(call: Call, receive: Receive) -> bytes:
     """A body that declares its length is refused before any of it is read."""
-    pieces, size, held = [], 0, 0
+    pieces: list[bytes] = []
+    size = held = 0
     expected = int(call.headers.get(b"content-length", 0))
     more = True
     while True:

@@ -75,6 +75,7 @@ class Batcher:
 
     async def try_search(self) -> None:
         """Raise if a search would fail."""
+        len(self._gallery)  # which notices a replaced folder at once
         worked_at = self._scanner.worked_at
         if worked_at is None or time.monotonic() > worked_at + FRESH_SECONDS:
             with suppress(OverAllowance):

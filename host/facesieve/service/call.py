@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from facesieve.client.wire import BINARY
 from facesieve.errors import FacesieveError
-from facesieve.gallery import Gallery
+from facesieve.gallery import Gallery, ReplacedError
 from facesieve.service.audit import AuditLog
 from facesieve.service.batcher import Batcher
 from facesieve.service.connections import Connection
@@ -87,9 +87,17 @@ class Service:
         return self.served.get(name)
 
     async def change(self, job: Callable[..., None], name: str, **arguments: Any) -> None:
-        """Close, create or delete a gallery, with a method of `Galleries`."""
-        await on(self.keeper, job, name, **arguments)
-        self.served.pop(name, None)
+        """Create or delete a gallery, with a method of `Galleries`."""
+        try:
+            await on(self.keeper, job, name, **arguments)
+        finally:
+            self.served.pop(name, None)
+
+    def let_go(self, served: Served) -> None:
+        """Its folder has been replaced or deleted. The next request opens whatever is there by then."""
+        if self.served.get(served.name) is served:
+            del self.served[served.name]
+            self.keeper.submit(self.galleries.close, served.name)
 
     async def is_ready(self) -> bool:
         """Whether a search of every gallery would be answered. Anyone may ask, so callers share one trial."""
@@ -102,8 +110,10 @@ class Service:
     async def _try_all(self) -> bool:
         try:
             for name in await asyncio.to_thread(self.galleries.names):
-                if served := await self.find(name):
-                    await served.batcher.try_search()
+                try:
+                    await self._try(name)
+                except ReplacedError:
+                    await self._try(name)
         except (FacesieveError, OSError) as error:
             if str(error) != self._fault:  # once, and not for each probe
                 logging.getLogger("facesieve").error("not ready: %s", error)
@@ -111,6 +121,14 @@ class Service:
             return False
         self._fault = ""
         return True
+
+    async def _try(self, name: str) -> None:
+        if served := await self.find(name):
+            try:
+                await served.batcher.try_search()
+            except ReplacedError:
+                self.let_go(served)
+                raise
 
 
 class Call:

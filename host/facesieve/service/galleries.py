@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -73,7 +72,7 @@ class Galleries:
         if name not in self.names():
             raise Refusal(404, "there is no such gallery")
         self.close(name)
-        shutil.rmtree(self._in_parent(name))
+        Gallery.destroy(self._in_parent(name))
 
     def close(self, name: str | None = None) -> None:
         """Close one gallery, or all. Their next use opens whatever is in their folders by then."""

@@ -28,8 +28,9 @@ class Blur:
             self._asked = self.limit
         if self._asked > self.limit:
             raise Refusal(403, f"this token's threshold is a distance of {self.limit:g}, and no looser")
-        step = (self.limit - gallery.c) / _STEPS
-        self._edges = [gallery.c + step * number for number in range(1, _STEPS)] + [self.limit]
+        least = gallery.c + (1 - gallery.s if gallery.metric == "cosine" else 0)  # from a face to itself
+        step = (self.limit - least) / _STEPS
+        self._edges = [least + step * number for number in range(1, _STEPS)] + [self.limit]
 
     def __call__(self, match: Match | None) -> dict[str, Any] | None:
         """The distance is rounded up before a tighter threshold sees it, or thresholds could measure it."""

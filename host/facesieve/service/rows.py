@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import orjson
 
+from facesieve.client.changes import compared, from_text
 from facesieve.client.wire import BINARY, JSON, pack
 from facesieve.errors import InputError, UnknownIdError
 from facesieve.gallery import Chunk, allowance
@@ -25,8 +26,9 @@ _DECIMAL_BYTES = 20  # of one value in JSON
 @operation(f"GET {GALLERY}/info", "read", None, answers.Info)
 async def info(call: Call) -> dict[str, Any]:
     """Count a gallery's rows and subjects"""
-    about = await call.read(call.served.gallery.info)
-    return about._asdict() | {"limits": call.limits._asdict()}
+    gallery = call.served.gallery
+    about, erased_until = await call.read(lambda: (gallery.info(), gallery.erased_until))
+    return about._asdict() | {"erased_until": erased_until, "limits": call.limits._asdict()}
 
 
 @operation(f"GET {GALLERY}/subjects", "read", schema.Page, answers.SubjectPage)
@@ -104,6 +106,21 @@ async def get(call: Call, asked: schema.Get) -> str:
 
     call.keep(await _lookup(call, asked.ids, encoded))
     return BINARY if binary else JSON
+
+
+@operation(
+    f"POST {GALLERY}/changes", "read", schema.Changes, answers.Changes, example={"sums": "AAAAAAAAAAA="}
+)
+async def changes(call: Call, asked: schema.Changes) -> dict[str, Any]:
+    """Say how a copy differs
+
+    This is for `facesieve sync`, which then fetches the rows that it lacks.
+    """
+
+    def page() -> dict[str, Any]:
+        return compared(call.served.gallery, from_text(asked.sums), asked.first, call.limits.hits).to_json()
+
+    return await _read_labels(call, page)
 
 
 @operation(
@@ -222,10 +239,10 @@ def _owners(call: Call, asked: schema.Remove, named: Any) -> list[Any]:
     ids = [] if asked.ids is None else listed(asked.ids, "ids")
     if not asked.where:
         return [*named, *gallery.subjects_of(ids)]
-    passing = gallery.find(where=asked.where)
+    passing = gallery.find(where=asked.where).tolist()
     if asked.ids is not None or asked.subjects is not None:
         chosen = {*gallery.find(named).tolist(), *(each for each in ids if isinstance(each, int | str))}
-        passing = [each for each in passing.tolist() if each in chosen]
+        passing = [each for each in passing if each in chosen]
     return gallery.subjects_of(passing)
 
 
@@ -311,17 +328,18 @@ def _as_printed(features: Features, dtype: np.dtype | None) -> Features:
 
 def _photo_labels(call: Call, asked: schema.Add) -> tuple[Any, list[dict[str, Any]]]:
     """The ids and tags of a photo's faces, as `facesieve add` would give them."""
+    from facesieve.photos.enrol import face_tags
+
     assert call.photo is not None
     assert call.faces is not None
     if not isinstance(asked.tags, dict | None):
         raise InputError("a photo takes one object of tags")
     digest = hashlib.sha256(call.photo).hexdigest()
-    boxes = [" ".join(f"{each:.4f}" for each in box) for box in call.faces.boxes]
-    tags = [(asked.tags or {}) | {"sha256": digest, "box": box} for box in boxes]
+    tags = face_tags((asked.tags or {}) | {"sha256": digest}, call.faces)
 
     ids = asked.ids
     if ids is None and call.served.gallery.info().id_type != "int":
         ids = digest
-    if isinstance(ids, str) and len(boxes) > 1:
-        ids = [f"{ids}#{place}" for place in range(1, len(boxes) + 1)]
+    if isinstance(ids, str) and len(tags) > 1:
+        ids = [f"{ids}#{place}" for place in range(1, len(tags) + 1)]
     return ids, tags

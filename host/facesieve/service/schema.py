@@ -133,6 +133,11 @@ class Find(Page):
     where: Where = None
 
 
+class Changes(Message):
+    sums: str = Field(description="Of each bucket's fingerprints, as little-endian 64-bit words in base64.")
+    first: int = Field(0, ge=0, le=2**32, description="The first bucket to compare.")
+
+
 class _Labels(Message):
     values_per_row = 32
 
