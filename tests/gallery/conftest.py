@@ -1,4 +1,5 @@
 import itertools
+import os
 
 import numpy as np
 import pytest
@@ -6,8 +7,14 @@ import pytest
 import facesieve as fs
 
 
+@pytest.fixture
+def no_flush(monkeypatch):
+    """Only a power cut could tell, and waiting for the disk would be most of a test's time."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+
+
 @pytest.fixture(params=["memory", "disk"])
-def new(request, tmp_path):
+def new(request, tmp_path, no_flush):
     """`Gallery(...)`, once in memory and once on disk."""
     folders = (tmp_path / f"gallery{i}" for i in itertools.count())
     if request.param == "memory":

@@ -1,6 +1,7 @@
-"""What format1.zip holds: two synthetic galleries, as the first release wrote them.
+"""What format1.zip and format2.zip hold: two synthetic galleries, as each format's first release wrote them.
 
-The archive must never be made again. It is the proof that galleries of that release still open.
+An archive must never be made again. It is the proof that galleries of that release still open.
+format1_names.zip has one gallery of format 1, `names`, whose subjects were typed in several ways.
 """
 
 import numpy as np
@@ -34,3 +35,11 @@ def centred_int8(new):
 
 
 GALLERIES = {"floats": floats, "centred_int8": centred_int8}
+
+
+def names(new):
+    gallery = new(128, "int8")
+    subjects = ["Zo\u00eb Lee", "Zoe\u0308 Lee", "Zo\u00eb Lee ", "Zo\u00eb\u00a0Lee", " ", "Bo"]
+    ids = ["Zo\u00eb", "Zoe\u0308", "c", "c ", "e", "f"]
+    gallery.add(_values(6, 128).clip(-128, 127).astype(np.int8), ids, subjects, [{"age": "18"}] * 6)
+    return gallery

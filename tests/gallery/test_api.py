@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import facesieve as fs
-from facesieve.gallery import Chunk
+from facesieve.gallery import Chunk, duplicates
 from facesieve.gallery.labels import clean_name
 from facesieve.golden import search as golden
 from facesieve.standard import METRICS
@@ -217,12 +217,22 @@ def test_duplicates_are_each_pair_once_and_can_resume(new, rows, across):
         next(gallery.duplicate_batches(**options, resume=first.cursor))
 
 
+def test_a_burst_of_duplicates_comes_in_small_batches(rows, monkeypatch):
+    monkeypatch.setattr(duplicates, "_MOST_HITS", 2000)
+    gallery = fs.Gallery(16)
+    gallery.add(np.vstack([rows[:600], np.tile(rows[600], (200, 1))]))
+    batches = list(gallery.duplicate_batches(max_distance=1e-6))
+    resumed = next(gallery.duplicate_batches(max_distance=1e-6, resume=batches[-9].cursor))
+    assert len({pair for batch in batches for pair in batch.pairs}) == 200 * 199 // 2
+    assert max(len(batch.pairs) for batch in (*batches, resumed)) <= 2000
+
+
 def test_duplicates_can_be_removed_as_they_are_found(new, rows):
     gallery = new(16)
-    gallery.add(np.repeat(rows[:200], 2, axis=0))
-    for _, later, _ in gallery.duplicates(max_distance=0):
-        gallery.remove(later)
-    assert gallery.ids.tolist() == list(range(0, 400, 2))
+    gallery.add(np.repeat(rows[:200], 5, axis=0))
+    for batch in gallery.duplicate_batches(max_distance=0):
+        gallery.remove([later for _, later, _ in batch.pairs])
+    assert gallery.ids.tolist() == list(range(0, 1000, 5))
 
 
 def test_chunks_copy_a_gallery_and_info_describes_it(new, rows):
@@ -277,6 +287,26 @@ def test_every_open_gallery_tells_its_engine_of_removals(tmp_path, rows):
     assert reader.engine.forgotten == [[7], [8, 9], []]
     reader.close()
     assert not reader.engine.closed  # it is the caller's
+
+
+class Forgetful(Spy):
+    broken = True
+
+    def forget(self, rows, removed):
+        if self.broken:
+            raise fs.EngineError("the card is gone")
+        super().forget(rows, removed)
+
+
+def test_an_engine_that_fails_to_erase_harms_nothing_and_is_asked_again(new, rows, caplog):
+    gallery = new(16, engine=Forgetful())
+    gallery.add(rows[:500])
+    assert gallery.remove(7) == 1
+    assert (gallery.search(rows[7], 1).ids != 7, len(gallery)) == (True, 499)
+    assert caplog.text.count("the card is gone") == 1
+    gallery.engine.broken = False
+    gallery.remove(8)
+    assert gallery.engine.forgotten == [[7, 8]]
 
 
 def scanned(gallery):

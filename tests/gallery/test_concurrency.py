@@ -1,8 +1,9 @@
 """Searches run beside writers, in threads and processes, and see whole writes only."""
 
+import errno
+import fcntl
 import multiprocessing
-import threading
-import time
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 import facesieve as fs
 from facesieve.gallery import Chunk
+from facesieve.gallery.storage import store
 
 pytestmark = [pytest.mark.timeout(300), pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")]
 fork = multiprocessing.get_context("fork")
@@ -70,34 +72,131 @@ def test_threads(new):
     race(new(2, metric="euclidean"), run_threads, 15)
 
 
-def test_forked_processes(tmp_path):
+def test_forked_processes(tmp_path, no_flush):
     race(fs.Gallery.create(tmp_path, 2, metric="euclidean"), run_forked, 60)
 
 
-class Slow(fs.CpuEngine):
-    def search(self, *args):
-        time.sleep(0.02)
-        return super().search(*args)
+class Overtaken(fs.CpuEngine):
+    """Runs a write in the middle of each search, for as long as it has any."""
+
+    def __init__(self):
+        super().__init__()
+        self.writes, self.scanned = [], []
+
+    def search(self, rows, queries, k, limit, mask, groups):
+        self.scanned.append(len(queries) * (len(rows) if mask is None else int(mask.sum())))
+        if self.writes:
+            run_threads(self.writes.pop(0))
+        return super().search(rows, queries, k, limit, mask, groups)
 
 
-def test_overlapping_searches_do_not_starve_a_removal(new, rows):
-    gallery, done = new(16, engine=Slow()), threading.Event()
-    gallery.add(rows[:10])
-    gallery.search(rows[0])
-    deadline = time.monotonic() + 30
+def answer(matches):
+    hits = matches.flat
+    return matches.counts.tolist(), hits.ids.tolist(), hits.distances.tolist(), hits.subjects, hits.tags
 
-    def search():
-        while not done.is_set():
-            assert time.monotonic() < deadline
-            gallery.search(rows[0])
 
-    def remove():
-        for id in range(5):
-            time.sleep(0.05)
-            gallery.remove(id)
-        done.set()
+def test_a_search_that_writes_overtake_answers_for_one_whole_state(new):
+    random = np.random.default_rng(0)
+    gallery = new(3, metric="euclidean", engine=Overtaken())  # an erased row is the origin, and so is near
 
-    run_threads(remove, *[search] * 8)
+    def put(ids):
+        tags = [{"open": bool(flag)} for flag in random.random(len(ids)) < 0.8]
+        gallery.add(random.normal(size=(len(ids), 3)), ids, random.integers(30, size=len(ids)), tags, True)
+
+    def write():
+        ids, kind = random.choice(gallery.ids, 6, replace=False), random.random()
+        if kind < 0.5:
+            put(ids)
+        elif kind < 0.8:
+            gallery.update(ids, random.integers(30, size=6), {"open": bool(kind < 0.7)})
+        elif kind < 0.93:
+            gallery.remove(ids[:2])
+        else:
+            gallery.compact()
+        states.append(list(gallery.chunks()))
+
+    def answer_for(chunks):
+        still = fs.Gallery(3, metric="euclidean", engine="cpu")
+        still.add_chunks(chunks)
+        return answer(still.search(queries, **options))
+
+    put(range(120))
+    for trial in range(40):
+        queries, states = random.normal(size=(5, 3)), []
+        options = {"k": 3, "per_subject": trial % 2 > 0, "where": {"open": True} if trial % 3 else None}
+        gallery.engine.writes = [write] * (1 + trial % 3)
+        found = answer(gallery.search(queries, **options))
+        assert found in map(answer_for, states)
+
+
+def test_a_batch_is_not_searched_again_for_each_removal_beside_it(new, rows):
+    gallery = new(16, engine=Overtaken())
+    gallery.add(rows)
+    gallery.engine.writes = [lambda: gallery.remove([0, 2000]), lambda: gallery.remove(2001)]
+    found = gallery.search(rows[1:101], 1)
+    assert found.ids.ravel().tolist() == list(range(1, 101))
+    assert gallery.engine.scanned == [100 * 3000]
+
+
+def test_a_read_that_is_always_overtaken_holds_writers_off_in_the_end(new, rows, monkeypatch):
+    monkeypatch.setattr(store, "_RETRY_SECONDS", 0)
+    monkeypatch.setenv("FACESIEVE_WAIT", "0")
+    gallery, refused = new(16, engine=Overtaken()), []
+    gallery.add(rows[:5])
+
+    def compact():
+        try:
+            gallery.compact()
+        except fs.StorageError as error:
+            refused.append(error)
+
+    gallery.engine.writes = [compact] * 50
+    assert (gallery.search(rows[3], 1).ids, len(refused)) == (3, 1)
+
+
+def test_an_argument_may_read_the_gallery_while_another_thread_removes(new, rows):
+    gallery = new(16)
+    gallery.add(rows[:20])
+
+    def ids():
+        for id in range(10, 13):
+            run_threads(lambda id=id: gallery.remove(id - 10))
+            yield id if id in gallery else None
+
+    assert gallery.get(ids()).values.tolist() == rows[10:13].tolist()
+
+
+def test_a_writer_says_for_whom_it_waits_and_gives_up(tmp_path, rows, monkeypatch):
+    monkeypatch.setenv("FACESIEVE_WAIT", "0.01")
+    gallery = fs.Gallery.create(tmp_path, 16)
+    gallery.add(rows[:5])
+    stream = gallery.chunks()
+    next(stream)
+
+    def refused(holder):
+        with pytest.raises(fs.StorageError, match=f"busy.* waiting for {holder}.*FACESIEVE_WAIT"):
+            gallery.remove(0)
+        assert gallery.search(rows[0], 1).ids == 0
+
+    run_threads(lambda: refused("this process's thread MainThread"))
+    run_forked(lambda: refused(f"(process {os.getppid()} |another process)"))
+    stream.close()
+    assert gallery.remove(0) == 1
+
+
+def no_locks(descriptor, kind):
+    raise OSError(errno.ENOLCK, "No locks available")
+
+
+@pytest.mark.parametrize("flock", [no_locks, lambda *_: None], ids=["refused", "always granted"])
+def test_a_file_system_whose_locks_do_not_work_is_refused(tmp_path, rows, monkeypatch, flock):
+    fs.Gallery.create(tmp_path / "old", 16).add(rows[:5])
+    monkeypatch.setattr(fcntl, "flock", flock)
+    for call in (lambda: fs.Gallery.create(tmp_path / "new", 16), lambda: fs.Gallery.open(tmp_path / "old")):
+        with pytest.raises(fs.StorageError, match="locks do not work"):
+            call()
+    assert not (tmp_path / "new").exists()
+    assert fs.Gallery.open(tmp_path / "old", readonly=True).search(rows[2], 1).ids == 2
 
 
 def test_searches_and_forks_go_on_in_the_middle_of_a_long_add(new, rows):

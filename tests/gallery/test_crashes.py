@@ -12,12 +12,15 @@ import sys
 import time
 from collections import Counter
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import facesieve as fs
-from facesieve.gallery import Chunk, catalogue, locks, store
+from facesieve.gallery import Chunk
+from facesieve.gallery.storage import erasure, locks
+from facesieve.gallery.storage import folder as folders
 from tests.gallery.writes import DIM, Model, all_bytes, content, feature, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
@@ -42,7 +45,7 @@ def assert_no_leftovers(folder, model, step):
     assert {x for x in recent if x in stored} <= {x for x, *_ in rows}
 
 
-def test_200_writers_killed_at_random(tmp_path):
+def test_200_writers_killed_at_random(tmp_path, no_flush):
     warm, model, step, chance, unfinished = fs.Gallery(DIM), Model(), 0, random.Random(0), 0
     write(warm, 0), content(warm)  # children start with compiled kernels
     fs.Gallery.create(tmp_path, DIM).close()
@@ -69,7 +72,7 @@ def test_200_writers_killed_at_random(tmp_path):
         for _ in range(acknowledged):
             write(model, step)
             step += 1
-        unfinished += (tmp_path / "pulse").read_bytes()[16]
+        unfinished += (tmp_path / "unfinished").exists()
         step = settle(fs.Gallery.open(tmp_path, readonly=True), model, step)  # before any recovery
         if trial % 2:
             assert content(fs.Gallery.open(tmp_path)) == content(watcher) == model.content()
@@ -92,7 +95,7 @@ def interrupt(call, place):
             return
         if event in ("call", "c_return") and re.search("facesieve/gallery|contextlib", code.co_filename):
             seen.add((code, frame.f_lasti, frame.f_back.f_lasti))
-            if len(seen) == place and code.co_name not in ("<genexpr>", "close_all"):
+            if len(seen) == place and code.co_name != "<genexpr>":
                 raise KeyboardInterrupt
 
     sys.setprofile(watch)
@@ -106,18 +109,10 @@ def interrupt(call, place):
 
 
 def assert_unlocked(gallery):
-    held = gallery._journal.store
-    assert all(lock.is_free() for lock in (held.readers, held.writer, held.gate, locks.forking))
-
-
-def test_ctrl_c_anywhere_in_a_search_leaves_no_lock_held(new):
-    gallery = new(DIM)
-    write(gallery, 0)
-    search = partial(gallery.search, feature(0), subjects="subject<0>")
-    search()
-    for place in range(interrupt(search, 0)):
-        interrupt(search, place + 1)
-        assert_unlocked(gallery)
+    files = gallery._scanner.store.files
+    assert not locks._queue
+    for lock in (files.writers, files.pins):
+        locks.holding(lock.hold(exclusive=True, patience=0), lambda: None)
 
 
 def test_ctrl_c_anywhere_in_a_write(new):
@@ -138,41 +133,86 @@ def test_ctrl_c_anywhere_in_a_write(new):
 
 def test_what_a_commit_names_is_flushed_before_it_and_its_erasures_before_it_returns(tmp_path, monkeypatch):
     """A kill leaves the page cache as it is, and a power cut does not. So keep what each flush saved."""
-    saved, listed, write_state = {}, set(), catalogue.write_state
+    saved, listed = {}, set()
 
-    def flush(path):
+    def flush(descriptor):
+        path = Path(f"/proc/self/fd/{descriptor}").resolve()
         if path == tmp_path:
+            listed.clear()
             listed.update(tmp_path.iterdir())
         elif path.is_file():
             saved[path] = path.read_bytes()
 
     def assert_flushed():
-        for file in tmp_path.glob("?" * 16 + ".*"):
+        for file in tmp_path.glob("*-*"):
             assert file in listed
-            assert saved[file] == file.read_bytes()
+            assert file.name.startswith("sketch") or saved[file] == file.read_bytes()
 
-    def commit(*args):
+    def replace(*args, **options):
         assert_flushed()
-        assert saved[tmp_path / "pulse"][16] == 1
-        write_state(*args)
+        assert {tmp_path / "unfinished"} <= listed
+        assert saved[tmp_path / "state.next"] == (tmp_path / "state.next").read_bytes()
+        listed.clear()  # until the commit itself is flushed
+        os.rename(*args, **options)  # noqa: PTH104
 
-    monkeypatch.setattr(store, "sync", flush)
-    monkeypatch.setattr(catalogue, "write_state", commit)
+    monkeypatch.setattr(folders, "flush", flush)
+    monkeypatch.setattr(os, "replace", replace)
     gallery = fs.Gallery.create(tmp_path, DIM)
     for step in range(20):
         write(gallery, step)
         assert_flushed()
+    gallery.remove("15:59")  # the last row
+    last = max(tmp_path.glob("sketch-*"))
+    assert saved[last] == last.read_bytes()
+
+
+def test_macos_flushes_the_drive_too(tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr(folders.fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(folders.fcntl, "fcntl", lambda descriptor, command: calls.append(command))
+    monkeypatch.setattr(os, "fsync", None)
+    write(fs.Gallery.create(tmp_path, DIM), 0)
+    assert set(calls) == {51}
+
+
+def test_a_killed_save_does_not_block_the_next(tmp_path):
+    gallery, copy = fs.Gallery(DIM), tmp_path / "copy"
+    write(gallery, 0)
+    if not (child := os.fork()):
+        folders.Folder.publish = lambda *_: os._exit(0)
+        gallery.save(copy)
+    os.waitpid(child, 0)
+    assert feature(0).tobytes() in all_bytes(copy)
+    assert not fs.Gallery.exists(copy)
+    with pytest.raises(fs.StorageError, match="has not finished"):
+        fs.Gallery.open(copy)
+    gallery.remove("0:0")
+    gallery.save(copy)
+    assert content(fs.Gallery.open(copy)) == content(gallery)
+    assert feature(0).tobytes() not in all_bytes(copy)
+
+
+def test_a_save_leaves_out_what_a_killed_writer_had_yet_to_erase(tmp_path):
+    write(fs.Gallery.create(tmp_path / "a", DIM), 0)
+    if not (child := os.fork()):
+        gallery = fs.Gallery.open(tmp_path / "a")
+        erasure.erase_obsolete = lambda *_: os._exit(0)
+        gallery.remove("0:0")
+    os.waitpid(child, 0)
+    fs.Gallery.open(tmp_path / "a", readonly=True).save(tmp_path / "b")
+    assert [feature(0).tobytes() in all_bytes(tmp_path / name) for name in "ab"] == [True, False]
+    assert len(fs.Gallery.open(tmp_path / "b")) == 39
 
 
 def fill(folder, make_room):
     """Write until the disk refuses, and see that the gallery is whole, and works again with more room."""
     gallery, model, kept = fs.Gallery.create(folder, DIM), Model(), 0
     write(gallery, 0), write(model, 0)
-    size = gallery.info().bytes
+    size = len(all_bytes(folder))
     chunks = (Chunk(np.ones((999, DIM), "f4"), [f"{i}/{j}" for j in range(999)]) for i in itertools.count())
     with pytest.raises(fs.StorageError, match=r"No space|too large"):
         gallery.add_chunks(chunks)
-    assert sum(file.stat().st_size for file in folder.iterdir()) <= size + 24
+    assert len(all_bytes(folder)) == size
     with pytest.raises(fs.StorageError):  # noqa: PT012
         for kept in itertools.count(1):
             write(gallery, 5 * kept), write(model, 5 * kept)
@@ -184,7 +224,7 @@ def fill(folder, make_room):
     assert gallery.check() == []
 
 
-def test_a_limit_on_file_size(tmp_path):
+def test_a_limit_on_file_size(tmp_path, no_flush):
     write(fs.Gallery(DIM), 0), content(fs.Gallery(DIM))
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
 

@@ -1,40 +1,18 @@
-"""The folder: its format, its privacy, erasure and damage."""
+"""The folder: its privacy, its erasure, and its being replaced."""
 
 import mmap
 import re
 import shutil
-import sqlite3
 import stat
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import facesieve as fs
-from facesieve.golden import search as golden
-from tests.gallery import format1
+from facesieve.gallery import ReplacedError
+from tests.bench import data
 from tests.gallery.writes import all_bytes
-
-
-@pytest.mark.parametrize("name", format1.GALLERIES)
-def test_format_1_opens_whole_and_takes_writes(tmp_path, name):
-    shutil.unpack_archive(Path(__file__).with_name("format1.zip"), tmp_path)
-    gallery, expected = fs.Gallery.open(tmp_path / name), format1.GALLERIES[name](fs.Gallery)
-    assert gallery.check() == []
-    assert gallery.info()[:-2] == expected.info()[:-2]
-    (found,), (wanted,) = gallery.chunks(), expected.chunks()
-    assert found.features.to_bytes() == wanted.features.to_bytes()
-    assert (found.ids.tolist(), *found[2:]) == (wanted.ids.tolist(), *wanted[2:])
-    table = golden.distances(wanted.features, wanted.features[:5], gallery.metric, gallery.s, gallery.c)
-    best = [wanted.ids[rows].tolist() for rows, _ in golden.select(table, 3)]
-    assert gallery.search(wanted.features[:5], 3).ids.tolist() == best
-    for options in ({"where": {"site": "深圳"}}, {"per_subject": True}, {"subjects": wanted.subjects[1]}):
-        ours, theirs = (g.search(wanted.features[0], None, **options)[0].ids for g in (gallery, expected))
-        assert 0 < len(ours) < len(gallery)
-        assert ours.tolist() == theirs.tolist()
-    gallery.add(wanted.features[:2], wanted.ids[:2], replace=True)
-    assert (len(gallery), gallery.check()) == (len(expected), [])
 
 
 def test_closing_lets_go_of_every_file(tmp_path, rows):
@@ -56,162 +34,168 @@ def test_files_are_private_and_a_copy_opens(tmp_path, rows):
     gallery.save(tmp_path / "b")
     assert {stat.S_IMODE(folder.stat().st_mode) for folder in tmp_path.iterdir()} == {0o700}
     assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.glob("*/*")} == {0o600}
-    (tmp_path / "a").rename(tmp_path / "old")
-    shutil.copytree(tmp_path / "b", tmp_path / "a")
-    with pytest.raises(fs.StorageError, match="was replaced"):
-        gallery.add(rows[0])
-    assert fs.Gallery.open(tmp_path / "a").search(rows[7], 1).ids == 7
+    assert fs.Gallery.open(tmp_path / "b").search(rows[7], 1).ids == 7
+
+
+def by_renaming(folder, backup):
+    folder.rename(folder.with_name("old"))
+    backup.rename(folder)
+
+
+def by_a_link(folder, backup):
+    folder.unlink()
+    folder.symlink_to(backup)
+
+
+def by_emptying(folder, backup):
+    for file in folder.iterdir():
+        file.unlink()
+    shutil.copytree(backup, folder, dirs_exist_ok=True)
+
+
+def by_overwriting(folder, backup):
+    shutil.copytree(backup, folder, dirs_exist_ok=True)
+
+
+@pytest.mark.parametrize("replace", [by_renaming, by_a_link, by_emptying, by_overwriting])
+def test_a_folder_that_is_replaced_names_no_one(tmp_path, rows, replace):
+    folder = tmp_path / "link"
+    folder.symlink_to(tmp_path / "first")
+    gallery = fs.Gallery.create(folder, 16)
+    gallery.add(rows[:9], subjects=list("abcdefghi"))
+    gallery.save(tmp_path / "backup")
+    gallery.add(rows[9], subjects="j")
+    replace(folder, tmp_path / "backup")
+    assert fs.Gallery.open(folder).remove(subjects="a") == 1
+    for call in (
+        lambda: gallery.identify(rows[0], max_distance=0.1),
+        lambda: gallery.add(rows[0]),
+        gallery.info,
+    ):
+        with pytest.raises(ReplacedError, match="open it again"):
+            call()
+    assert fs.Gallery.open(folder).check() == []
+
+
+def test_destroy_erases_beneath_those_who_have_it_open(tmp_path, rows):
+    gallery = fs.Gallery.create(tmp_path / "a", 16)
+    gallery.add(rows[:9])
+    mapping = mapped(next((tmp_path / "a").glob("values-*")))
+    fs.Gallery.destroy(tmp_path / "a")
+    assert (list(tmp_path.iterdir()), any(mapping[:])) == ([], False)
+    with pytest.raises(ReplacedError):
+        gallery.search(rows[0])
+    (tmp_path / "values-0123456789abcdef").touch()
+    with pytest.raises(fs.StorageError, match="is not a gallery"):
+        fs.Gallery.destroy(tmp_path)
+
+
+def mapped(path):
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 @pytest.mark.parametrize(("dtype", "strings"), [("float32", True), ("int8", False)])
-def test_10000_removals_leave_no_trace(tmp_path, dtype, strings):
-    """No compaction happens here, so each row must have been erased where it lay."""
-    random, count = np.random.default_rng(0), 42_000
+def test_2000_removals_leave_no_trace(tmp_path, dtype, strings, no_flush):
+    """The files are not written anew here, so each row must have been erased where it lay."""
+    random, count = np.random.default_rng(0), 17_000
     features = fs.quantize(random.normal(size=(count, 128)) + 1, dtype)
     numbers = np.sort(random.integers(2**61, 2**62, count))
     ids = np.array([f"id{n}" for n in numbers], object) if strings else numbers
     gallery = fs.Gallery.create(tmp_path, 128)
-    for part in np.split(np.arange(count), [500, 1100]):  # a new centre replaces the first segment
-        tags = [{"note": f"tag{n}"} for n in numbers[part]]
+    for part in np.split(np.arange(count), [500, 1100]):
+        tags = [{"note": f"tag{n}", "number": n} for n in numbers[part]]
         gallery.add(features[part], ids[part], [f"who{n}" for n in numbers[part]], tags)
-    gone = np.append(random.permutation(count - 1)[:9999], count - 1)
-
-    # The codes of each row, as its segment has them
-    segments = gallery._journal.current().rows.segments
-    low = np.vstack([s.columns["low"] for s in segments])
-    high = np.vstack([s.columns["high"].transpose(0, 2, 1, 3).reshape(s.capacity, -1) for s in segments])
-    assert (low[:count].any(axis=1) & high[:count].any(axis=1)).all()
-    probes = [numbers, numbers + 1, low[:count, :8].copy().view("i8")[:, 0], features.values.view("i8")[:, 0]]
+    gone = np.append(random.permutation(count - 1)[:1999], count - 1)
+    probes = [numbers, numbers + 1, features.values.view("i8")[:, 0]]
 
     def traces():
-        stored = b"".join(file.read_bytes().ljust(8, b"\0") for file in sorted(tmp_path.glob("*.*")))
-        words, text = np.sort(np.frombuffer(stored, "i8")), np.array(re.findall(rb"\d{19}", stored), "i8")
+        stored = b"".join(file.read_bytes() for file in tmp_path.glob("*-*") if "axes" not in file.name)
+        words = np.sort(np.frombuffer(stored, "i8"))
+        text = np.array(re.findall(rb"\d{19}", stored + (tmp_path / "state").read_bytes()), "i8")
         found = [words[words.searchsorted(x).clip(max=len(words) - 1)] == x for x in probes]
         return np.any([*found, np.isin(numbers, text), np.isin(numbers + 1, text)], axis=0)
 
     assert traces().all()
+    files = set(tmp_path.iterdir())
     gallery.update(ids[gone[:50]], tags={"note": "changed"})
-    for row in gone[:100]:
+    gallery.update(ids[gone[:20]], "renamed")
+    for row in gone[:10]:
         gallery.remove(ids[row])
-    gallery.remove(ids[gone[100:5000]])
-    gallery.remove(subjects=[f"who{n}" for n in numbers[gone[5000:]]])
-    assert gallery.info().removed == 10_000
+    gallery.remove(ids[gone[10:1000]])
+    gallery.remove(subjects=[f"who{n}" for n in numbers[gone[1000:]]])
+    assert (gallery.info().removed, files <= set(tmp_path.iterdir())) == (2000, True)
     assert np.flatnonzero(traces()).tolist() == sorted(set(range(count)) - set(gone.tolist()))
-    assert b"changed" not in all_bytes(tmp_path)
-    high = np.vstack([s.columns["high"].transpose(0, 2, 1, 3).reshape(s.capacity, -1) for s in segments])
-    assert not high[gone].any()
+    assert not re.search(b"changed|renamed", all_bytes(tmp_path))
     assert gallery.check() == []
+
+    snapshot = gallery._scanner.store.current()
+    for column in ("values", "scale", "heads", "labels"):
+        assert not any(snapshot.writable(column)[gone].tobytes())
+    assert not any(snapshot.new_labels.tobytes() + snapshot.new_label_sums.tobytes())
+    for segment, _, indices in snapshot.rows.locate(gone):
+        for part in (part for parts in segment.sketch.parts.values() for part in parts):
+            assert not part[indices // part.shape[2], :, indices % part.shape[2]].any()
 
 
 def test_space_is_reclaimed_even_under_an_idle_readers_mapping(tmp_path, rows):
     gallery = fs.Gallery.create(tmp_path, 16)
     gallery.add(rows, [str(i) for i in range(3000)])
     reader, full = fs.Gallery.open(tmp_path, readonly=True), len(all_bytes(tmp_path))
-    with next(tmp_path.glob("*.segment")).open("rb") as file:
-        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    mapping = mapped(next(tmp_path.glob("values-*")))
     gallery.remove([str(i) for i in range(2500)])
     assert len(all_bytes(tmp_path)) < full / 4
-    assert mapping.size() == 0
+    assert not any(mapping[:])
     assert reader.search(rows[2999], 1).ids == "2999"
     for i in range(30):
         gallery.update("2999", tags={"long": str(i) * 10_000})
     assert len(all_bytes(tmp_path)) < full / 2
 
 
-@pytest.fixture
-def folder(tmp_path, rows):
-    with fs.Gallery.create(tmp_path / "gallery", 16) as gallery:
-        gallery.add(rows[:128], range(1000, 1128), [f"s{i}" for i in range(128)], {"k": 1})
-        gallery.remove(1001)
-    return tmp_path / "gallery"
+def test_an_int8_gallery_is_little_larger_than_its_values(tmp_path):
+    features = fs.quantize(data.draw(17_024, 512, "noise"))  # which has the largest sketch
+    gallery = fs.Gallery.create(tmp_path, 512)
+    gallery.add(features)
+    assert gallery.info().bytes <= 1.6 * features.values.nbytes
+    assert sum(file.stat().st_blocks * 512 for file in tmp_path.iterdir()) < 1.02 * gallery.info().bytes
 
 
-def flip(file, at, bit=1):
-    with file.open("r+b") as opened, mmap.mmap(opened.fileno(), 0) as data:
-        data[at] ^= bit
-
-
-def test_check_notices_any_flipped_bit(folder):
-    gallery, random = fs.Gallery.open(folder), np.random.default_rng(0)
-    for name, used in (gallery._journal.current().sizes() | used_bytes(gallery)).items():
-        for at in random.integers(0, used, 150 if name.endswith("segment") else 20):
-            flip(folder / name, at, bit := 1 << random.integers(8))
-            damage = gallery.check()
-            flip(folder / name, at, bit)
-            assert damage, (name, at)
-    assert gallery.check() == []
-
-
-def used_bytes(gallery):
-    snapshot = gallery._journal.current()
-    return {snapshot.name(column): used for column, used in snapshot.used().items()}
-
-
-def test_a_damaged_feature_is_named_never_copied_and_can_be_removed(folder, rows, tmp_path):
-    (segment,) = folder.glob("*.segment")
-    flip(segment, segment.read_bytes().index(rows[5].tobytes()))
-    gallery = fs.Gallery.open(folder)
-    assert gallery.check() == [f"{segment.name}: damage in id 1005"]
-    for call in (lambda: gallery.get(1005), gallery.compact, lambda: gallery.save(tmp_path / "copy")):
-        with pytest.raises(fs.StorageError, match="row 5 is damaged"):
-            call()
-    assert not (tmp_path / "copy").exists()
-    assert gallery.remove(range(1010, 1128)) == 118  # although the compaction that follows cannot be done
-    gallery.remove(1005)
-    assert gallery.check() == []
-
-
-@pytest.mark.parametrize("ending", ["spans", "text"])
-def test_a_search_reads_damaged_labels_or_names_the_damage(folder, rows, ending):
-    gallery, random, refused = fs.Gallery.open(folder), np.random.default_rng(0), 0
-    (file,) = folder.glob(f"*.{ending}")
-    for at in random.integers(0, used_bytes(gallery)[file.name], 300):
-        flip(file, at, bit := 1 << random.integers(8))
-        try:
-            found = gallery.search(rows[0], None)[0]
-            assert len(found.subjects) == len(found.tags) == 127
-        except fs.StorageError:
-            refused += 1
-        flip(file, at, bit)
-    assert refused > 20
-
-
-def test_short_and_missing_files_are_named(folder):
-    for file in list(folder.iterdir()):
-        whole = file.read_bytes()
-        for size in {len(whole) // 2, 0} if whole else ():
-            file.write_bytes(whole[:size])
-            with pytest.raises(fs.StorageError, match=re.escape(file.stem)):
-                fs.Gallery.open(folder)
-        file.unlink()
-        with pytest.raises(fs.StorageError, match=re.escape(file.name)):
-            fs.Gallery.open(folder)
-        file.write_bytes(whole)
-    assert len(fs.Gallery.open(folder)) == 127
-
-
-def run_sql(folder, statement):
-    with closing(sqlite3.connect(folder / "catalogue.sqlite")) as database, database:
-        database.execute(statement)
-
-
-@pytest.mark.parametrize(
-    ("statement", "message"),
-    [
-        ("PRAGMA user_version = 2", "has format 2, and this facesieve reads format 1"),
-        ("UPDATE state SET json = replace(json, 'cosine', 'euclidean')", "checksum does not match"),
-        ("DELETE FROM state", "has not finished"),
-    ],
-)
-def test_a_newer_or_damaged_catalogue_is_refused(folder, statement, message):
-    run_sql(folder, statement)
-    with pytest.raises(fs.StorageError, match=message):
-        fs.Gallery.open(folder)
-
-
-def test_check_notices_a_gap_in_the_index_and_compaction_mends_it(folder):
-    run_sql(folder, "DELETE FROM subjects WHERE entry & 255 = 9")
-    gallery = fs.Gallery.open(folder)
-    assert gallery.check() == ["catalogue.sqlite: damage in id 1009"]
+def test_erased_until_moves_with_removals_alone(new, rows, tmp_path):
+    gallery = new(16)
+    gallery.add(rows[:3], [1, 2, 3])
+    gallery.add(rows[3], 1, replace=True)
+    assert (gallery.remove(7), gallery.erased_until) == (0, 0)
+    gallery.remove(2)
+    first = gallery.erased_until
+    gallery.add(rows[4], 4)
     gallery.compact()
-    assert gallery.check() == []
+    gallery.save(tmp_path / "copy")
+    assert fs.Gallery.open(tmp_path / "copy").erased_until == first > 0
+    gallery.remove(3)
+    assert gallery.erased_until > first
+
+
+def test_fingerprints_are_the_same_in_any_gallery_and_cover_all_of_a_row(new, rows):
+    source, copy = new(16), new(16)
+    source.add(rows[:6], list("abcdef"), list("xxyyzz"), [{"n": n} for n in range(6)])
+    source.remove("a")
+    copy.add(rows[9], "other", "w")
+    copy.apply_changes(["other"], source.chunks())
+    assert copy.fingerprints().sums.tolist() == source.fingerprints().sums.tolist()
+    copy.update("b", "y")
+    copy.update("c", tags={"n": 9})
+    changed = fs.Features(np.array([-rows[3], rows[4]]), [1, 2])
+    copy.add(changed, ["d", "e"], ["y", "z"], [{"n": 3}, {"n": 4}], replace=True)
+    ours = copy.fingerprints()
+    assert ours.ids(np.flatnonzero(np.isin(ours.sums, source.fingerprints().sums))).tolist() == ["f"]
+    assert copy.subjects_of(["f", "nobody", "b"]) == ["y", "z"]
+    copy.remove("b")
+    with pytest.raises(fs.StorageError, match="has been changed"):
+        ours.ids([0])
+
+
+def test_changes_can_raise_the_next_id(new, rows):
+    gallery = new(16)
+    gallery.apply_changes(next_id=50)
+    gallery.apply_changes(next_id=20)
+    assert (gallery.add(rows[0]).tolist(), gallery.fingerprints().next_id) == ([50], 51)

@@ -157,5 +157,5 @@ class Machine(RuleBasedStateMachine):
             )
 
 
-TestAgainstADictionary = Machine.TestCase
+TestAgainstADictionary = pytest.mark.usefixtures("no_flush")(Machine.TestCase)
 TestAgainstADictionary.settings = settings(max_examples=60, stateful_step_count=25)

@@ -59,4 +59,12 @@ class Model:
 
 
 def all_bytes(folder):
-    return b"".join(file.read_bytes() for file in folder.iterdir())
+    return b"".join(file.read_bytes() for file in sorted(folder.iterdir()))
+
+
+def flip(file, at, bit=1):
+    with file.open("r+b") as opened:
+        opened.seek(at)
+        (byte,) = opened.read(1)
+        opened.seek(at)
+        opened.write(bytes([byte ^ int(bit)]))

@@ -22,7 +22,7 @@ class Fingerprints:
         done = 0
         for rows in snapshot.pieces():
             out = self.sums[done : done + len(rows)]
-            checksums.fingerprints(*snapshot.entries(rows), snapshot.text, snapshot.marks, out)
+            checksums.fingerprints(*snapshot.entries(rows), snapshot.text, out)
             done += len(rows)
 
     def ids(self, positions: ArrayLike) -> np.ndarray:

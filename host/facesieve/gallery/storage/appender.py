@@ -113,7 +113,8 @@ class Appender:
     def copy_files(self, source: Snapshot) -> None:
         """Become, byte for byte, a gallery that has no erasure outstanding. There are no files yet."""
         self.begin()
-        self.state = self.base = source.state if source.sketches else replace(source.state, sketch=None)
+        sketch = source.state.sketch if source.sketches else None
+        self.state = self.base = replace(source.state, identity=self.state.identity, sketch=sketch)
         used = {layout.column_file(self.state, name): column.used for name, column in source.columns.items()}
         used |= {name: source.files.size(name) for name in layout.sketch_files(self.state)}
         for name, size in used.items():

@@ -4,6 +4,7 @@ A checksum is never zero, so an erased row fails too. It does not depend on wher
 """
 
 from hashlib import shake_128
+from typing import NamedTuple
 
 import numpy as np
 
@@ -56,28 +57,33 @@ def _finish(total: int) -> int:
 
 @inline
 def _feature_sum(values: np.ndarray, scale: np.ndarray, offset: np.ndarray, row: int) -> int:
+    if not 0 <= row < values.shape[0]:
+        return np.uint32(0)
     total = _stir(_stir(_ODD, pointer(scale, np.uint32)[row]), pointer(offset, np.uint32)[row])
     size = values.shape[1]
     return _finish(_fold(total, pointer(values, np.uint8) + row * size, size))
 
 
-@inline
-def _in_bounds(labels: np.void, text: np.ndarray, marks: np.ndarray) -> bool:
-    in_text = 0 <= labels.text_start <= labels.text_stop <= text.size
-    return in_text and 0 <= labels.marks_start <= labels.marks_stop <= marks.size
+class _Span(NamedTuple):
+    """Some bytes. Labels may be zeroed while they are being read, so a span is taken just once."""
+
+    data: Pointer
+    size: int  # negative if the labels point out of bounds
 
 
 @inline
-def _fold_record(total: int, labels: np.void, text: np.ndarray) -> int:
-    return _fold(total, pointer(text, np.uint8) + labels.text_start, labels.text_stop - labels.text_start)
+def _span(column: np.ndarray, start: int, stop: int) -> _Span:
+    size = (stop - start) * column.itemsize if 0 <= start <= stop <= column.size else -1
+    return _Span(pointer(column, np.uint8) + start * column.itemsize, size)
 
 
 @inline
-def _label_sum(id: int, labels: np.void, text: np.ndarray, marks: np.ndarray) -> int:
+def _label_sum(id: int, labels: np.void, record: _Span, marks: _Span) -> int:
+    if record.size < 0 or marks.size < 0:
+        return np.uint32(0)
     total = _stir(_stir(_stir(_ODD, id), labels.subject), labels.group)
-    first_mark = pointer(marks, np.uint8) + labels.marks_start * marks.itemsize
-    total = _fold(total, first_mark, (labels.marks_stop - labels.marks_start) * marks.itemsize)
-    return _finish(_fold_record(total, labels, text))
+    total = _fold(total, marks.data, marks.size)
+    return _finish(_fold(total, record.data, record.size))
 
 
 @kernel
@@ -86,75 +92,57 @@ def checksums(
     values: np.ndarray,
     scale: np.ndarray,
     offset: np.ndarray,
+    places: np.ndarray,
     heads: np.ndarray,
     labels: np.ndarray,
     text: np.ndarray,
     marks: np.ndarray,
-    sealing: bool,
+    out: np.ndarray,
     lines: np.ndarray,
 ) -> int:
-    """Verify some rows and copy their records to `lines`, or if `sealing`, set the checksums in their heads.
+    """Work out some rows' checksums, and copy their ids and records. Return DAMAGED if a stored one differs.
 
-    `heads` and `labels` have an entry for each of the rows. `rows` are their places in `values` (as bytes),
-    `scale` and `offset`, and with no `rows` the features are left out. Sealing gives labels that point out of
-    bounds a checksum of zero. Verifying returns DAMAGED, or the bytes that a line for each record takes; if
-    `lines` has no room for them, nothing has been verified yet. A gallery with no text has no lines.
+    Row i lies at `rows[i]` in `values` (as bytes), `scale` and `offset`, and at `places[i]` in `heads` and
+    `labels`. With no `rows` the features are left out. `out[i]` gets the head that the row should have, with
+    a checksum of zero for whatever is out of bounds. If the gallery has text, `lines` gets a line of JSON for
+    each row, as far as they fit, and the bytes that they all need are returned.
 
     It is one kernel so that a search pays for one call, and a first run for one compilation.
     """
+    sound = True
     size = 0
-    for i in range(heads.size):  # a pass of its own lets the cache misses overlap
-        if sealing:
-            heads[i].label_sum = 0
-        elif not _in_bounds(labels[i], text, marks):
+    for i in range(places.size):
+        if not 0 <= places[i] < min(heads.size, labels.size):
             return DAMAGED
-        elif text.size:
-            size += (labels[i].text_stop - labels[i].text_start or _BLANK.size) + 1
-    if size > lines.size:
-        return size
-
-    for i in range(rows.size):
-        found = (
-            _feature_sum(values, scale, offset, rows[i]) if 0 <= rows[i] < values.shape[0] else np.uint32(0)
-        )
-        if sealing:
-            heads[i].feature_sum = found
-        elif found != heads[i].feature_sum or not found:
-            return DAMAGED
-
-    line = pointer(lines, np.uint8)
-    for i in range(heads.size):
-        own = labels[i]
-        if not _in_bounds(own, text, marks):
-            continue
-        if size:  # copy first, so that an erasure that spoils the copy spoils the checksum too
-            line = _copy_line(own, text, line)
-        found = _label_sum(heads[i].id, own, text, marks)
-        if sealing:
-            heads[i].label_sum = found
-        elif found != heads[i].label_sum:
-            return DAMAGED
-    return size
+        head = heads[places[i]]
+        own = labels[places[i]]
+        record = _span(text, own.text_start, own.text_stop)
+        if text.size:  # copied first, so that an erasure that spoils the copy spoils the checksum too
+            size = _copy_line(record, lines, size)
+        out[i].id = head.id
+        out[i].label_sum = _label_sum(out[i].id, own, record, _span(marks, own.marks_start, own.marks_stop))
+        out[i].feature_sum = _feature_sum(values, scale, offset, rows[i]) if rows.size else head.feature_sum
+        sound &= out[i].label_sum == head.label_sum != 0 and out[i].feature_sum == head.feature_sum
+    return size if sound else DAMAGED
 
 
 @inline
-def _copy_line(labels: np.void, text: np.ndarray, line: Pointer) -> Pointer:
-    record = pointer(text, np.uint8) + labels.text_start
-    length = labels.text_stop - labels.text_start
-    if not length:
-        record = pointer(_BLANK, np.uint8)
-        length = _BLANK.size
-    for i in range(length):
-        line[i] = record[i]
-    line[length] = _NEWLINE
-    return line + (length + 1)
+def _copy_line(record: _Span, lines: np.ndarray, at: int) -> int:
+    """Write a line from `at` on, if it fits, and return where it ends."""
+    source = record if record.size > 0 else _Span(pointer(_BLANK, np.uint8), _BLANK.size)
+    end = at + source.size + 1
+    if end <= lines.size:
+        line = pointer(lines, np.uint8) + at
+        for i in range(source.size):
+            line[i] = source.data[i]
+        line[source.size] = _NEWLINE
+    return end
 
 
 @kernel
-def fingerprints(
-    heads: np.ndarray, labels: np.ndarray, text: np.ndarray, marks: np.ndarray, out: np.ndarray
-) -> None:
+def fingerprints(heads: np.ndarray, labels: np.ndarray, text: np.ndarray, out: np.ndarray) -> None:
     """64 bits for each row that are the same in any gallery: marks and groups, which differ, play no part."""
     for i in range(heads.size):
+        record = _span(text, labels[i].text_start, labels[i].text_stop)
         total = _stir(_stir(_ODD, heads[i].id), heads[i].feature_sum)
-        out[i] = _fold_record(total, labels[i], text) if _in_bounds(labels[i], text, marks) else total
+        out[i] = _fold(total, record.data, max(0, record.size))

@@ -37,13 +37,15 @@ class Index(NamedTuple):
     def find(self, keys: np.ndarray, one_each: bool = False) -> np.ndarray:
         """The rows that may have one of `keys`. With `one_each`, only each run's last for each key."""
         firsts = distinct(_first_entries(keys))
+        lasts = firsts | _ROW_MASK
         found = [NO_ROWS]
         for run in self.runs:
-            stops = run.searchsorted(firsts | _ROW_MASK, "right")
+            stops = run.searchsorted(lasts, "right")
             present = run[stops - 1] & ~_ROW_MASK == firsts
             stops = stops[present]
-            starts = stops - 1 if one_each else run.searchsorted(firsts[present])
-            found.append(run[_ranges(starts, stops)])
+            if len(stops):
+                starts = stops - 1 if one_each else run.searchsorted(firsts[present])
+                found.append(run[_ranges(starts, stops)])
         return np.concatenate(found) & _ROW_MASK
 
 
@@ -54,10 +56,11 @@ def name_hashes(names: Sequence[Name]) -> np.ndarray:
 
 def distinct(numbers: np.ndarray) -> np.ndarray:
     """`np.unique`, which in numpy 2 takes many times as long."""
-    numbers = np.sort(numbers)
     if len(numbers) < 2:
         return numbers
-    return numbers[np.append(True, numbers[1:] != numbers[:-1])]
+    numbers = np.sort(numbers)
+    repeats = numbers[1:] == numbers[:-1]
+    return np.append(numbers[:1], numbers[1:][~repeats]) if repeats.any() else numbers
 
 
 def _first_entries(keys: np.ndarray) -> np.ndarray:
@@ -71,7 +74,7 @@ def _first_entries(keys: np.ndarray) -> np.ndarray:
 
 def _ranges(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
     """The numbers from each start up to its stop, all in one array."""
+    if len(starts) == 1:  # as in each `verify`
+        return np.arange(starts[0], stops[0])
     counts = stops - starts
-    if not len(counts) or counts.max() == 1:
-        return starts
     return np.repeat(stops - np.cumsum(counts), counts) + np.arange(counts.sum())

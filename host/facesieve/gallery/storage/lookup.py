@@ -42,14 +42,16 @@ def find(snapshot: Snapshot, field: str, names: Sequence[Name], one_each: bool =
     rows = _candidates(snapshot, field, names, one_each) if names else NO_ROWS
     if not len(rows):
         return Found(NO_ROWS, [], NO_ROWS)
-    damaged = snapshot.damage(rows, features_too=False).labels
-    sound = rows[~damaged]
+    sound, damaged = rows, NO_ROWS
+    if not snapshot.is_sound(rows, features_too=False):
+        failing = snapshot.damage(rows, features_too=False).labels
+        sound, damaged = rows[~failing], rows[failing]
     held = field_of(snapshot, field, sound)
     wanted = set(names)
     if not wanted.issuperset(held):  # hashes have collided, or a row has another subject by now
         sound = sound[[name in wanted for name in held]]
         held = [name for name in held if name in wanted]
-    return Found(sound, held, rows[damaged])
+    return Found(sound, held, damaged)
 
 
 def rows_of_ids(snapshot: Snapshot, given: Any) -> np.ndarray:

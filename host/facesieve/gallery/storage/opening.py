@@ -6,6 +6,7 @@ import secrets
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from facesieve.gallery.storage.folder import Folder, as_path, flush_path, need_p
 from facesieve.gallery.storage.layout import DATA_FILE, NEXT_STATE, PINS, STATE, UNFINISHED
 from facesieve.gallery.storage.locks import BusyError, holding
 from facesieve.gallery.storage.snapshot import Snapshot
-from facesieve.gallery.storage.state import State
+from facesieve.gallery.storage.state import State, new_token
 from facesieve.gallery.storage.store import Store
 from facesieve.gallery.storage.transaction import Transaction
 
@@ -101,10 +102,11 @@ def save(source: Snapshot, path: Any) -> None:
             source.verify(rows)
         transaction.copy_files(source)
 
+    empty = replace(source.state.next_generation(), identity=new_token())
     if UNFINISHED in source.files.names():  # its files may hold what a killed writer had yet to erase
-        create(path, source.state.next_generation(), lambda transaction: transaction.copy_rows(source))
+        create(path, empty, lambda transaction: transaction.copy_rows(source))
     else:
-        create(path, source.state.next_generation(), copy_files)
+        create(path, empty, copy_files)
 
 
 def destroy(path: Any) -> None:

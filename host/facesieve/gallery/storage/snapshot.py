@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from mmap import mmap
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -149,18 +149,15 @@ class Snapshot:
 
     def records(self, rows: np.ndarray, features_too: bool = False) -> Records:
         """The labels of some rows. They are verified, and with `features_too` so are the rows' features."""
-        heads, labels = self.entries(rows)
-        verified = rows if features_too else NO_ROWS
         lines = np.empty(_LINE * len(rows), np.uint8) if self.state.text else NO_LINES
-        size = self._checksums(verified, heads, labels, False, lines)
+        heads, size = self._checksums(rows, features_too, lines)
         if features_too:  # these are hits, or rows that a user has asked for
             allowance.spend(len(rows), size)
         if size > len(lines):
             lines = np.empty(size, np.uint8)
-            size = self._checksums(verified, heads, labels, False, lines)
+            heads, size = self._checksums(rows, features_too, lines)
         if size == DAMAGED:
-            self.verify(rows, features_too)
-            raise StorageError(f"the files of {self.files.path} changed while they were being read")
+            self._raise_damage(rows, features_too)
         numbers = None if self.state.id_type == "str" else heads["id"].copy()
         return Records(numbers, len(rows), lines[:size])
 
@@ -185,9 +182,7 @@ class Snapshot:
 
     def sealed(self, rows: np.ndarray, heads: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """`heads` with the checksums that `labels` call for, and those of the features of `rows`, if any."""
-        heads = heads.copy()
-        self._checksums(rows, heads, labels, True, NO_LINES)
-        return heads
+        return self._run_kernel(rows, np.arange(len(heads)), frozen(heads), frozen(labels), NO_LINES)[0]
 
     def damage(self, rows: np.ndarray, features_too: bool = True) -> Damage:
         heads, labels = self.entries(rows)
@@ -197,17 +192,12 @@ class Snapshot:
             features=heads["feature_sum"] != right["feature_sum"],
         )
 
+    def is_sound(self, rows: np.ndarray, features_too: bool = True) -> bool:
+        return self._checksums(rows, features_too, NO_LINES)[1] != DAMAGED
+
     def verify(self, rows: np.ndarray, features_too: bool = True) -> None:
-        damage = self.damage(rows, features_too)
-        for part, damaged in zip(("labels", "feature"), damage, strict=True):
-            if damaged.any():
-                row = rows[damaged.argmax()]
-                raise StorageError(
-                    f"row {row} of {self.files.path or 'the gallery'} is damaged, in its {part}",
-                    python="check() lists all damage, and repair() erases the damaged rows",
-                    shell="`facesieve check` lists all damage, and with --repair erases the damaged rows",
-                    http="`facesieve check` on the server lists all damage",
-                )
+        if not self.is_sound(rows, features_too):
+            self._raise_damage(rows, features_too)
 
     @cached_property
     def sketches(self) -> Sketches | None:
@@ -271,20 +261,29 @@ class Snapshot:
     def _array(self, name: str, whole: bool = False) -> np.ndarray:
         return frozen(self.writable(name, whole))
 
-    def _checksums(
-        self, rows: np.ndarray, heads: np.ndarray, labels: np.ndarray, sealing: bool, lines: np.ndarray
-    ) -> int:
-        return checksums(
-            rows,
-            self._values,
-            self._scale,
-            self._offset,
-            heads,
-            labels,
-            self.text,
-            self.marks,
-            sealing,
-            lines,
+    def _checksums(self, rows: np.ndarray, features_too: bool, lines: np.ndarray) -> tuple[np.ndarray, int]:
+        places, heads, labels = rows, self.heads, self.labels
+        if self.state.updates:
+            places = np.arange(len(rows))
+            heads, labels = map(frozen, self.entries(rows))
+        return self._run_kernel(rows if features_too else NO_ROWS, places, heads, labels, lines)
+
+    def _run_kernel(
+        self, rows: np.ndarray, places: np.ndarray, heads: np.ndarray, labels: np.ndarray, lines: np.ndarray
+    ) -> tuple[np.ndarray, int]:
+        out = np.empty(len(places), layout.HEAD)
+        features = self._values, self._scale, self._offset
+        return out, checksums(rows, *features, places, heads, labels, self.text, self.marks, out, lines)
+
+    def _raise_damage(self, rows: np.ndarray, features_too: bool) -> NoReturn:
+        damage = self.damage(rows, features_too)
+        place = np.argmax(damage.labels | damage.features)
+        part = "labels" if damage.labels[place] else "feature"
+        raise StorageError(
+            f"row {rows[place]} of {self.files.path or 'the gallery'} is damaged, in its {part}",
+            python="check() lists all damage, and repair() erases the damaged rows",
+            shell="`facesieve check` lists all damage, and with --repair erases the damaged rows",
+            http="`facesieve check` on the server lists all damage",
         )
 
     def _read_logs(self, known: State) -> None:

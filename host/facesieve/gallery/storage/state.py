@@ -38,6 +38,7 @@ class State:
     next_id: int = 0
     next_id_follows_given: bool = False  # whether it is one above an id that a user gave
     salt: str = field(default_factory=new_token)  # the key of the tags' marks
+    identity: str = field(default_factory=new_token)  # a saved copy has another
     version: int = 0  # commits so far
     added_at: float = 0.0  # Unix time of the last add
     erased_until: float = 0.0  # no row that a user has removed was added later than this
@@ -71,6 +72,16 @@ class State:
         names = list(vars(self))
         settings = {name: getattr(self, name) for name in names[: names.index("generation")]}
         return State(**settings, generation=self.generation + 1)
+
+    def can_follow(self, earlier: State) -> bool:
+        """False for another gallery's state, and for a backup's that has been put in this one's place."""
+        if self.identity != earlier.identity or self.version <= earlier.version:
+            return self == earlier
+        if self.stem != earlier.stem:
+            return self.generation > earlier.generation
+        return (
+            self.rows >= earlier.rows and self.removed >= earlier.removed and self.updates >= earlier.updates
+        )
 
     def encode(self) -> bytes:
         """A line of JSON, and a line with its CRC-32. Every later format will keep that frame."""

@@ -14,7 +14,7 @@ from facesieve.errors import InputError, StorageError
 from facesieve.gallery.storage import erasure, sketching
 from facesieve.gallery.storage.files import Files
 from facesieve.gallery.storage.folder import replaced
-from facesieve.gallery.storage.layout import UNFINISHED
+from facesieve.gallery.storage.layout import LABELS, UNFINISHED
 from facesieve.gallery.storage.locks import BusyError, Hold, Lock, Result, holding
 from facesieve.gallery.storage.sketching import PrivateSketches
 from facesieve.gallery.storage.snapshot import Snapshot
@@ -25,14 +25,12 @@ from facesieve.sieve import Rows
 _RETRY_SECONDS = 2.0  # for which a read starts again, before it makes writers wait instead
 _RETRIES = 4  # and at least this often
 
-# A write compacts the gallery once this share of it is waste. A write that is small beside the work of
-# compacting leaves that to a larger one for as long as it can.
-_WASTE = 1 / 4
-_WASTE_FOR_SMALL_WRITES = 1 / 2
-_COPIES_PER_CHANGE = 64  # a write is small if compacting would copy more rows than this for each it changed,
-_CHEAP_COPIES = 1 << 14  # and more than this in all
+# The share of a gallery that is waste when a write compacts it. Most of that work is sketching the rows
+# again, so it is put off, where it can be, until a write that has to do that anyway.
+_WASTE = 1 / 2
+_WASTE_AT_REFIT = 1 / 5
 _HARMLESS_ROWS = 64  # of waste
-_HARMLESS_TEXT = 4096
+_HARMLESS_BYTES = 4096
 
 _log = logging.getLogger("facesieve")
 
@@ -127,10 +125,10 @@ class Store:
         """All that `job` does to its transaction, or if it fails, none of it."""
 
         def write_and_tidy() -> Result:
-            before = self.current().state
-            result = self._transact(job, self.current())
-            if self.current().state.version != before.version:
-                self._tidy(before)
+            before = self.current()
+            result = self._transact(job, before)
+            if self.current().state.version != before.state.version:
+                self._tidy()
             return result
 
         return self._as_writer(write_and_tidy)
@@ -153,8 +151,7 @@ class Store:
             state = State.decode(published.data, self.files.path)
             if earlier is not None:
                 self.files.check_same(earlier.maps)
-                follows = state.salt == earlier.state.salt and state.version > earlier.state.version
-                if not follows and state != earlier.state:
+                if not state.can_follow(earlier.state):
                     raise replaced(self.files.path)
             try:
                 snapshot = Snapshot(self.files, state, earlier)
@@ -230,19 +227,19 @@ class Store:
             erasure.erase_uncommitted(snapshot)
         self.files.delete([UNFINISHED])
 
-    def _tidy(self, before: State) -> None:
+    def _tidy(self) -> None:
         """Compact, or fit new axes, if it is time. The write before is safe whatever happens here."""
         snapshot = self.current()
-        if _is_wasteful(snapshot.state, before) and snapshot.state.stem != self._not_compactable:
+        state, sketches = snapshot.state, snapshot.sketches
+        refit = state.rows > 0 and (sketches is None or sketching.is_outgrown(snapshot, sketches.axes))
+        if _is_wasteful(state, _WASTE_AT_REFIT if refit else _WASTE) and state.stem != self._not_compactable:
             try:
                 if self._compact():
                     return
             except StorageError as error:
-                self._not_compactable = snapshot.state.stem
+                self._not_compactable = state.stem
                 _log.warning("the gallery's space was not reclaimed: %s", error)
-        if snapshot.state.rows and (
-            snapshot.sketches is None or sketching.is_outgrown(snapshot, snapshot.sketches.axes)
-        ):
+        if refit:
             try:
                 self._refit(snapshot)
             except StorageError as error:
@@ -275,20 +272,15 @@ def _is_intact(snapshot: Snapshot, latest: Snapshot, stands: Callable[[np.ndarra
     return not len(changed) or (stands is not None and stands(changed))
 
 
-def _is_wasteful(state: State, before: State) -> bool:
-    live = state.rows - state.removed
-    changed = state.removed - before.removed + state.updates - before.updates
-    if not changed:
-        return False
-    small = live > max(_CHEAP_COPIES, _COPIES_PER_CHANGE * changed)
-    share = _WASTE_FOR_SMALL_WRITES if small else _WASTE
-    # Old labels are small beside features, so there may be more of them.
-    return (
-        not live
-        or state.removed > share * state.rows + _HARMLESS_ROWS
-        or state.updates > 4 * share * state.rows + _HARMLESS_ROWS
-        or state.text_erased > 2 * share * (state.text - state.text_erased + 64 * state.rows) + _HARMLESS_TEXT
-    )
+def _is_wasteful(state: State, share: float) -> bool:
+    if state.removed == state.rows:
+        return state.rows > 0
+    if state.removed > share * state.rows + _HARMLESS_ROWS:
+        return True
+    # Updates leave only labels behind, so those are weighed against the features too.
+    old_labels = state.text_erased + state.updates * LABELS.itemsize
+    features = state.rows * state.dim * state.space.dtype.itemsize
+    return old_labels > share * (features + state.text + state.updates * LABELS.itemsize) + _HARMLESS_BYTES
 
 
 def _drop_sketch(transaction: Transaction) -> None:
