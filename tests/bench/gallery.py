@@ -1,11 +1,16 @@
 """The gallery's own costs: python -m tests.bench.gallery [PART ...] [--folder DIR]
 
-The parts are small, memory, add, disk, single, filters and large. `large` needs 7 GB in the folder.
+The parts are small, memory, add, disk, single, filters, copies, beside and large.
+`large` needs 7 GB in the folder.
 """
 
 import argparse
 import ctypes
 import itertools
+import multiprocessing
+import os
+import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -18,6 +23,7 @@ from statistics import median
 import numpy as np
 
 import facesieve as fs
+from facesieve import formats
 from facesieve.gallery import Chunk
 from facesieve.sieve import Rows
 from facesieve.standard import Space
@@ -209,6 +215,73 @@ def filters(folder):
         report(title, {name: lambda b=batch, o=o: gallery.search(b, **o) for name, o in options.items()})
 
 
+def copies(folder):
+    """Reading 1M int8 rows out of a gallery, beside numpy doing the same with a flush."""
+    rows, gallery, out = features("int8"), fs.Gallery.create(folder / "a", DIM), folder / "out"
+    print(f"add 1M int8 with default ids: {seconds(lambda: gallery.add(rows)):.2f} s")
+    print(f"its size over its values: {gallery.info().bytes / rows.nbytes:.2f}×")
+    ids = np.random.default_rng(0).choice(N, N // 100, replace=False)
+    report("1% of the rows", {"numpy": lambda: rows[ids], "get": lambda: gallery.get(ids)})
+
+    def with_numpy():
+        with (out / "rows.npy").open("wb") as file:
+            np.save(file, rows)
+            file.flush()
+            os.fsync(file.fileno())
+
+    calls = {
+        "numpy": with_numpy,
+        "export": lambda: formats.export(gallery, out / "rows.npy"),
+        "save": lambda: gallery.save(out / "copy"),
+    }
+    times = {name: [] for name in calls}
+    for _, (name, call) in itertools.product(range(3), calls.items()):
+        os.sync()
+        out.mkdir()
+        times[name].append(seconds(call))
+        shutil.rmtree(out)
+    for name, took in times.items():
+        ratio = median(np.divide(took, times["numpy"]))
+        print(f"all the rows, {name}: {median(took):.2f} s ({ratio:.2f}×)")
+
+
+def beside(folder):
+    """The slowest single query while other processes work on the same 1M rows."""
+    path, query, fork = folder / "a", queries(1), multiprocessing.get_context("fork")
+    gallery = fs.Gallery.create(path, DIM)
+    gallery.add(features("int8"), names(0, N), np.arange(N) // 5)
+    gallery.search(query), next(gallery.duplicate_batches(max_distance=0.1))
+    os.sync()
+
+    def start(job):
+        process = fork.Process(target=lambda: job(fs.Gallery.open(path)), daemon=True)
+        process.start()
+        return process
+
+    def watch(title, *jobs):
+        processes, times = [start(job) for job in jobs], []
+        while any(process.is_alive() for process in processes):
+            times.append(seconds(lambda: gallery.search(query)))
+            time.sleep(0.005)
+        assert not any(process.exitcode for process in processes)
+        print(
+            f"{title}: {len(times)} queries, median {median(times) * 1e3:.0f} ms, worst {max(times) * 1e3:.0f}"
+        )
+
+    def removals(first):
+        return lambda other: [other.remove(id) for id in names(first, first + 300)]
+
+    watch("alone", lambda _: time.sleep(1))
+    stopped = start(lambda other: list(other.duplicates(max_distance=0.1)))
+    time.sleep(0.5)
+    os.kill(stopped.pid, signal.SIGSTOP)
+    watch("beside a stopped dedupe and removals", removals(0))
+    stopped.kill(), stopped.join()
+    watch("beside a long batch and removals", lambda other: other.search(queries(4000)), removals(300))
+    watch("beside a compaction", lambda other: other.compact())
+    watch("beside the removal of a quarter", lambda other: other.remove(subjects=range(1000, 51_000)))
+
+
 def large(folder):
     """Streaming ten million int8 rows with string ids to disk, and opening them."""
     features.cache_clear()
@@ -228,7 +301,7 @@ def large(folder):
     subprocess.run([sys.executable, "-c", opening, folder / "a"], check=True)
 
 
-PARTS = {part.__name__: part for part in (small, memory, add, disk, single, filters, large)}
+PARTS = {part.__name__: part for part in (small, memory, add, disk, single, filters, copies, beside, large)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

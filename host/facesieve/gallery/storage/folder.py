@@ -225,6 +225,8 @@ def flush(descriptor: int) -> None:
 
 
 def flush_path(path: Path) -> None:
+    if os.name == "nt" and path.is_dir():  # which Windows cannot open
+        return
     descriptor = os.open(path, os.O_RDONLY)
     try:
         flush(descriptor)

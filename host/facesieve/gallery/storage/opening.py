@@ -133,7 +133,10 @@ def new_folder(path: Path) -> Iterator[Path]:
         return
     partial = path.with_name(f"{path.name[:_STEM]}.{secrets.token_hex(8)}.partial")
     with _system_errors(path):
-        partial.mkdir(0o700, parents=True)
+        try:
+            partial.mkdir(0o700, parents=True)
+        except (NotADirectoryError, FileExistsError, PermissionError) as error:
+            raise InputError(f"{path}: {error.strerror}") from None
     with closing(Folder(partial, readonly=True).writers.hold(exclusive=True)) as in_use:
         try:
             next(in_use)
