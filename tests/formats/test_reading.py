@@ -144,8 +144,8 @@ def test_a_table_of_other_features_is_no_side_file(tmp_path):
 BAD = [
     ("a.csv", "", "empty"),
     ("a.csv", "id,f0,f1\n", "no features"),
-    ("a.csv", "id,f0,f1\na,1,2\nb,3\n", "line 3: there are too few cells"),
-    ("a.csv", "id,f0,f1\na,1,2\nb,3,4,5\n", "line 3: there are too many cells"),
+    ("a.csv", "id,f0,f1\na,1,2\nb,3\n", "line 3: there are 2 cells"),
+    ("a.csv", "id,f0,f1\na,1,2\nb,3,4,5\n", "line 3: there are 4 cells"),
     ("a.csv", "id,f0,f1\na,1\nb,3,4\n", "line 2"),
     ("a.csv", "id,f0,f1\na,1,\n", "line 2: a number is missing"),
     ("a.csv", "id,f0,f1\na,1,x\n", "line 2: 'x' is not a number"),
@@ -287,3 +287,22 @@ def test_the_systems_errors_become_the_products(tmp_path):
 def test_an_array_may_have_no_rows(tmp_path):
     np.save(tmp_path / "a.npy", np.ones((0, 3)))
     assert fs.read_features(tmp_path / "a.npy").features.values.shape == (0, 3)
+
+
+@pytest.mark.parametrize("size", [0.5, 1, 2])
+def test_rows_and_errors_are_found_across_blocks(read, monkeypatch, size):
+    monkeypatch.setattr(columns, "_CHUNK_VALUES", int(128 * size))  # blocks of one to four lines
+    rows = ["id,f0,f1", "a,1,2", "", "b,3,4", '"c', "x,5,6", 'd",7,8', "e,9,10", "f,11,12"]
+    found = read("a.csv", "\n".join(rows))
+    assert (found.ids, found.features.values[:, 0].tolist()) == (
+        ["a", "b", "c\nx,5,6\nd", "e", "f"],
+        [1, 3, 7, 9, 11],
+    )
+    for row, cause in (("g,1,x", "'x' is not"), ("Sum,31,36", "'Sum' looks like")):
+        with pytest.raises(fs.InputError, match=f"line 10: {cause}"):
+            read("a.csv", "\n".join([*rows, row]))
+
+
+def test_the_dimension_cannot_change_between_chunks(read, small_chunks):
+    with pytest.raises(fs.InputError, match="from row 1 on, the dimension"):
+        read("a.csv", 'vector\n"[1,2]"\n"[1,2,3]"\n')

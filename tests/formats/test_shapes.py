@@ -298,7 +298,7 @@ def test_a_line_that_is_too_wide_is_not_even_read(tmp_path, name, pattern):
     st.lists(st.sampled_from(["1", "2.5", "0,5", "", " ", "a", '"', '""', "true", "[1]", None]), max_size=6),
     st.lists(st.sampled_from(["1", "a", '"', '"a,b;c d"', "\n", " ", None]), max_size=3),
 )
-def test_the_shortcut_changes_no_result(tmp_path, delimiter, before, after):
+def test_a_plain_block_reads_as_it_would_row_by_row(tmp_path, delimiter, before, after):
     def spelt(parts):
         return "".join(delimiter if part is None else part for part in parts)
 
@@ -316,5 +316,5 @@ def test_the_shortcut_changes_no_result(tmp_path, delimiter, before, after):
 
     quick = result()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "plain_numbers", lambda *_: None)
+        patch.setattr(delimited._Body, "_plain", lambda *_: None)
         assert result() == quick

@@ -49,7 +49,7 @@ class ChunkMaker:
         first = self.row
         self.row += len(columns["feature"])
         if _constants(columns) != self.constants:
-            raise InputError(f"from row {first} on, the model, the settings or the use of ids changes")
+            raise InputError(f"from row {first} on, the dimension, model, settings or use of ids changes")
         with counted_from(first):
             features = as_features(columns["feature"])
             scalars: dict[str, Any] = {"scale": features.scale, "offset": features.offset}
@@ -71,7 +71,8 @@ class ChunkMaker:
 
 
 def _constants(columns: Columns) -> tuple[Any, ...]:
-    return only(columns, "facesieve"), only(columns, "model"), "id" in columns
+    dim = as_features(columns["feature"]).dim
+    return dim, only(columns, "facesieve"), only(columns, "model"), "id" in columns
 
 
 def _are_int8(values: np.ndarray) -> bool:

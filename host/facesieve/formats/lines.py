@@ -1,4 +1,4 @@
-"""The lines of a text file, which can be looked at ahead, and are counted so that errors can name them."""
+"""The lines of a text file, which can be looked at ahead."""
 
 import csv
 import os
@@ -21,30 +21,26 @@ class Lines:
     def __init__(self, file: TextIO) -> None:
         self.file = file
         self.ahead: list[str] = []  # the first lines, which `peek` has read
-        self.number = 0  # of the line that `read` gave last
         self._size = os.fstat(file.fileno()).st_size
 
     def peek(self, start: int = 0) -> Iterator[str]:
         """The lines after the first `start`, which `read` will give again."""
         for index in count(start):
             if index == len(self.ahead):
-                if not (line := self.readline()):
+                if not (line := self._readline()):
                     return
                 self.ahead.append(line)
             yield self.ahead[index]
 
     def read(self, start: int = 0) -> Iterator[str]:
-        for self.number, line in enumerate(chain(self.ahead[start:], self.file), start + 1):  # noqa: B020
-            if len(line) > _LONGEST_FEATURE:
-                _refuse_wide(line)
-            yield line
+        return chain(self.ahead[start:], self.file)
 
-    def readline(self) -> str:
+    def _readline(self) -> str:
         """The file's next line. One that is too wide is refused from its beginning alone."""
         line = self.file.readline(2 * _LONGEST_FEATURE)
         if len(line) < 2 * _LONGEST_FEATURE or line.endswith(("\n", "\r")):
             return line
-        _refuse_wide(line)
+        refuse_wide(line)
         return line + self.file.readline()
 
     @property
@@ -52,16 +48,9 @@ class Lines:
         """The fraction read, or 0 for a pipe, which has no size."""
         return os.lseek(self.file.fileno(), 0, os.SEEK_CUR) / self._size if self._size else 0.0
 
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            raise error.at(f"line {self.number}") from None
 
-
-def _refuse_wide(line: str) -> None:
-    if max(map(len, _NUMBERS.findall(line)), default=0) > _LONGEST_FEATURE:
+def refuse_wide(line: str) -> None:
+    if len(line) > _LONGEST_FEATURE and any(len(run) > _LONGEST_FEATURE for run in _NUMBERS.findall(line)):
         raise InputError(f"a line has far more values than the {MAX_DIM} that a feature may have")
 
 
@@ -80,7 +69,7 @@ def open_lines(path: Path, hints: Hints) -> Iterator[Lines]:
             next(lines.peek(), None)  # a matrix on one line is the usual way to be too wide
             yield lines
         except csv.Error as error:
-            raise InputError(f"line {lines.number}: {error}") from None
+            raise InputError(f"its first rows are not CSV: {error}") from None
         except UnicodeError:
             cause = f"this is not {hints.encoding or 'utf-8'} text"
             raise hints.error(

@@ -10,7 +10,7 @@ import orjson
 from facesieve.errors import InputError
 from facesieve.formats.columns import Columns, Row, Stream, gathered
 from facesieve.formats.hints import Hints
-from facesieve.formats.lines import open_lines
+from facesieve.formats.lines import open_lines, refuse_wide
 from facesieve.formats.roles import ROLES, Layout, find_layout, names_feature
 from facesieve.formats.vectors import read_cell
 
@@ -18,11 +18,21 @@ Record = dict[str, Any]
 
 
 def read_lines(path: Path, hints: Hints, labels: bool = False) -> Stream:
-    with open_lines(path, hints) as lines, lines.blamed():
-        documents = (_parsed(line) for line in lines.read() if not line.isspace())
-        records = (record for document in documents for record in _records(document, hints, labels))
-        for columns in _columns(path, records, hints, labels):
-            yield columns, lines.done
+    number = 0
+
+    def records() -> Iterator[Record]:
+        nonlocal number
+        for line in lines.read():
+            number += 1
+            refuse_wide(line)
+            if not line.isspace():
+                yield from _records(_parsed(line), hints, labels)
+
+    with open_lines(path, hints) as lines:
+        try:
+            yield from ((columns, lines.done) for columns in _columns(path, records(), hints, labels))
+        except InputError as error:
+            raise error.at(f"line {number}") from None
 
 
 def read_whole(path: Path, hints: Hints, labels: bool = False) -> Stream:

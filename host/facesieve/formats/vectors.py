@@ -5,6 +5,7 @@ import base64
 import math
 import re
 import struct
+from collections.abc import Iterable
 from contextlib import suppress
 from numbers import Real
 from typing import Any
@@ -53,15 +54,18 @@ def read_cell(cell: Any, hints: Hints) -> np.ndarray:
         return _row([number(each) for each in cell])
 
 
-def plain_numbers(text: str, dim: int) -> np.ndarray | None:
-    """The quick way to a row: `dim` numbers, or for 0 any count, between commas and as JSON spells them."""
-    if "u" in text or "l" in text:  # true and false would pass for numbers
-        return None
+def plain_rows(texts: Iterable[str], dim: int) -> np.ndarray | None:
+    """The quick way to rows, if each text is `dim` numbers between commas, as JSON spells them."""
+    pack = struct.Struct(f"{dim}d").pack
+    packed = bytearray()
     try:
-        numbers = orjson.loads(f"[{text}]")
-        return _row(numbers) if numbers and dim in (0, len(numbers)) else None
+        for text in texts:
+            if "u" in text or "l" in text:  # true and false would pass for numbers
+                return None
+            packed += pack(*orjson.loads(f"[{text}]"))
     except (orjson.JSONDecodeError, struct.error):
         return None
+    return np.frombuffer(packed).reshape(-1, dim)
 
 
 def number(cell: Any) -> float:
