@@ -57,18 +57,21 @@ test: $(VENV)/dev.ok $(TEST_NEEDS) ## run every test; ARGS goes to pytest
 # The lowest release of each dependency that pyproject.toml allows, on the oldest Python.
 OLDEST       := build/oldest
 OLDEST_TESTS := standard formats evaluate/test_accuracy.py gallery/test_api.py gallery/test_files.py client \
-                cli/test_commands.py cli/test_output.py service/test_api.py service/test_arrays.py photos/test_commands.py
+                cli/test_commands.py cli/test_output.py service/test_api.py service/test_json_body.py \
+                service/test_photos.py photos/test_commands.py
 
 $(OLDEST)/ok: pyproject.toml
 	rm -rf $(OLDEST)
 	PYENV_VERSION=3.10 python3.10 -m venv $(OLDEST) || micromamba create -qyp ./$(OLDEST) -c conda-forge python=3.10 pip
 	$(OLDEST)/bin/python -m pip install -q --no-compile uv
-	$(OLDEST)/bin/uv pip install -qp $(OLDEST) --resolution lowest-direct -e '.[parquet,photos,plot,serve]'
-	$(OLDEST)/bin/uv pip install -qp $(OLDEST) hypothesis psutil pytest pytest-timeout pytest-xdist scikit-learn
+	$(OLDEST)/bin/uv pip install -qp $(OLDEST) --resolution lowest-direct -e '.[pandas,parquet,photos,plot,serve]'
+	$(OLDEST)/bin/uv pip install -qp $(OLDEST) 'numpy<2' hypothesis ml-dtypes psutil pytest pytest-timeout \
+	    pytest-xdist scikit-learn
 	touch $@
 
 test-oldest: $(OLDEST)/ok ## run the quick tests on Python 3.10 and the oldest libraries; needs python3.10 or micromamba
-	$(OLDEST)/bin/pytest -n auto --dist loadgroup -k "not schemathesis" $(addprefix tests/,$(OLDEST_TESTS)) $(ARGS)
+	$(OLDEST)/bin/pytest -n auto --dist loadgroup -k "not schemathesis and not tensor" \
+	    $(addprefix tests/,$(OLDEST_TESTS)) $(ARGS)
 
 # The CPU engine's tests on an emulated Arm core: Debian's arm64 Python, unpacked under build/, and Arm wheels.
 ARM     := $(CURDIR)/build/arm

@@ -254,6 +254,7 @@ def test_json_and_json_lines_take_the_same_tags(read):
 
 def test_a_gallery_takes_the_labels_of_any_file(read):
     ids = [uuid.UUID(int=n) for n in range(4)]
+    ids = ids if hasattr(pa, "uuid") else list(map(str, ids))  # the oldest pyarrow has no such type
     columns = {"id": ids, "label": [1.0, None, 2.0, 2.0], "day": [date(2020, 1, n + 1) for n in range(4)]}
     gallery = fs.Gallery(128)
     gallery.add(*read("a.parquet", parquet(**columns, vector=X.tolist()), tag_columns=["day"]))
