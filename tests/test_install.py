@@ -77,3 +77,19 @@ def test_the_core_and_serve_need_no_compiler(platform, python):
     pinned = run(*compile, ROOT / "pyproject.toml", "--extra", "serve")
     assert "numba==" in pinned
     assert ("uvloop==" in pinned) == ("windows" not in platform)
+
+
+def test_files_work_without_the_modules_that_windows_lacks(tmp_path):
+    program = """
+import os, sys
+sys.modules.update(fcntl=None, resource=None)
+del os.O_TMPFILE, os.posix_fadvise
+from facesieve.cli import run
+
+print(run("search a.npy a.npy --format csv".split()), run("add staff a.npy".split()))
+"""
+    np.save(tmp_path / "a.npy", np.ones(3))
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.splitlines()[1:] == ["0,1,0,,0.0", "0 1"], done.stderr
+    assert "needs Linux or macOS" in done.stderr
+    assert [file.name for file in tmp_path.iterdir()] == ["a.npy"]

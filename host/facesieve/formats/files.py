@@ -33,9 +33,11 @@ def new_files(paths: Sequence[Path], overwrite: bool = False) -> Iterator[list[I
     if not folder.is_dir():
         raise InputError(f"there is no folder {folder}")
     for path in paths:
-        if path.is_dir() or (os.path.lexists(path) and not overwrite):
+        if path.is_dir():
+            raise InputError(f"{path} is a folder")
+        if os.path.lexists(path) and not overwrite:
             raise InputError(
-                f"{path} is a folder" if path.is_dir() else f"{path} exists: --force replaces it"
+                f"{path} exists", python="overwrite=True replaces it", shell="--force replaces it"
             )
     with ExitStack() as stack:
         partials = [_partial(path) for path in paths]
@@ -56,7 +58,8 @@ def new_files(paths: Sequence[Path], overwrite: bool = False) -> Iterator[list[I
             if not overwrite:
                 path.touch(0o600, exist_ok=False)  # fails if the name was taken meanwhile
             partial.replace(path)
-    flush_path(folder)
+    if os.name == "posix":  # Windows cannot open a folder
+        flush_path(folder)
 
 
 def write_back(file: IO[bytes]) -> None:

@@ -127,6 +127,7 @@ def destroy(path: Any) -> None:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Where to make a gallery that becomes `path` only if all goes well."""
+    need_posix()
     path = as_path(path)
     if path.exists():  # `create` takes an empty one, which may be a mount point, and refuses the rest
         yield path
