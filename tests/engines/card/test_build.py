@@ -49,3 +49,13 @@ def test_a_misspelt_parameter_names_its_file(tmp_path):
     (tmp_path / "build.toml").write_text('board = "u50"\nlane = [1]')
     with pytest.raises(EngineError, match=r"build\.toml.*lane"):
         Build.from_toml(tmp_path / "build.toml")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [('depth = "16"', "depth must be a whole number, with no quotes, not '16'"), ("lanes = 3", "a list")],
+)
+def test_a_parameter_of_the_wrong_type_is_named(line, message, tmp_path):
+    (tmp_path / "build.toml").write_text(line)
+    with pytest.raises(EngineError, match=message):
+        Build.from_toml(tmp_path / "build.toml")

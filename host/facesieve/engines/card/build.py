@@ -11,7 +11,7 @@ import zlib
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from facesieve.engines.card.boards import find_board
 from facesieve.errors import EngineError
@@ -97,6 +97,7 @@ class Build:
         path = Path(path).resolve()
         try:
             fields = tomllib.loads(path.read_text(encoding="utf-8"))
+            _check_numbers(fields)
             own_board = fields.pop("board", "")
             target = find_board(board or own_board)
             if board:  # another board may have room for fewer lanes
@@ -202,6 +203,15 @@ class Build:
     def capacity(self, dim: int) -> int:
         """The rows of this dimension that one card is sure to hold. Along fewer axes it holds more."""
         return Shape.holding(self, dim).capacity if dim <= MAX_DIM else 0
+
+
+def _check_numbers(fields: dict[str, Any]) -> None:
+    lanes = fields.get("lanes", [])
+    if not isinstance(lanes, list) or any(type(count) is not int for count in lanes):
+        raise ValueError(f"lanes must be a list of whole numbers, with no quotes, not {lanes!r}")
+    for name in ("queries", "depth", "clock_mhz"):
+        if type(fields.get(name, 0)) is not int:
+            raise ValueError(f"{name} must be a whole number, with no quotes, not {fields[name]!r}")
 
 
 class Shape(NamedTuple):
