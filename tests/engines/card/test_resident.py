@@ -99,6 +99,20 @@ def test_rows_spread_evenly_and_only_changes_are_sent(cards):
         assert all(bank >= engine.build.job_bank for what, bank, _ in events(engine) if what != "start")
 
 
+def test_any_sequence_of_snapshots_is_searched_exactly_and_sent_once():
+    random = np.random.default_rng(0)
+    segments = [segment(VALUES[start : start + 40]) for start in range(0, 160, 40)]
+    with golden_engine(cards=2, depth=64) as engine:
+        for _ in range(40):
+            chosen = [each for each in segments if random.random() < 0.8] or segments
+            lengths = random.choice([0, 17, 40, 40, 40], len(chosen)).tolist()
+            rows = Rows(SPACE, PLAIN, chosen, lengths)
+            same_as_cpu(engine, rows, VALUES[:160:80], None, 0.95)
+            events(engine)
+            engine.load(rows)
+            assert events(engine) == []
+
+
 def test_a_growing_gallery_is_sent_a_bounded_number_of_times():
     whole = segment(VALUES)
     with golden_engine() as engine:

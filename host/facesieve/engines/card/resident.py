@@ -116,12 +116,13 @@ class Resident:
     def _in_place(self, rows: Rows) -> dict[int, int]:
         """What of the mirror is where the snapshot has it. A dropped segment moves all later rows."""
         dropped = self._mirror.changes(rows).drop
+        spans = zip(rows.segments, rows.starts, rows.lengths, strict=True)
+        wanted = {start: (segment.id, length) for segment, start, length in spans if length}
         in_place, position = {}, 0
-        for (id, held), segment, start, length in zip(
-            self._mirror.held.items(), rows.segments, rows.starts, rows.lengths, strict=False
-        ):
-            in_the_way = held > length and segment is not rows.segments[-1]
-            if id in dropped or id != segment.id or position != start or in_the_way:
+        for id, held in self._mirror.held.items():
+            wanted_id, length = wanted.get(position, (None, 0))
+            in_the_way = held > length and position + length < len(rows)
+            if id != wanted_id or id in dropped or in_the_way:
                 break
             in_place[id] = held
             position += held
