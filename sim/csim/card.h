@@ -19,7 +19,7 @@ const char *card_build(void);
 const char *card_pass(void *card, const void *job, const void *const *banks, void *results);
 
 /* Runs the feeder and the scan units alone, and records what the sorter would be sent. Each unit's
- * array in `beats` needs 16 * (rounds * queries + 1) parts. */
+ * array in `beats` needs 16 parts for each beat, the end beat included. */
 const char *card_trace(void *card, const void *job, const void *const *banks, uint32_t *settings,
                        uint32_t *const *beats);
 

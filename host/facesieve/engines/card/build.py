@@ -129,7 +129,7 @@ class Build:
         logic = asdict(self) | {"platform": None, "bank_mib": None}  # it is the same on every board
         return zlib.crc32(json.dumps(logic).encode())
 
-    @property
+    @cached_property
     def lane_count(self) -> int:
         return sum(self.lanes)
 
@@ -183,11 +183,11 @@ class Build:
             "DEPTH": self.depth,
         }
 
-    @property
+    @cached_property
     def entries(self) -> int:
         return self.queries * self.depth
 
-    @property
+    @cached_property
     def result_words(self) -> int:
         """64-bit words: entries, status, clocks, the job's and each lane's checksum, fingerprint, seal."""
         return self.entries + 2 + 1 + self.lane_count + 2
@@ -214,7 +214,8 @@ def _check_numbers(fields: dict[str, Any]) -> None:
             raise ValueError(f"{name} must be a whole number, with no quotes, not {fields[name]!r}")
 
 
-class Shape(NamedTuple):
+@dataclass(frozen=True)
+class Shape:
     """The sizes that follow from a build and the length of its rows."""
 
     build: Build
@@ -224,35 +225,35 @@ class Shape(NamedTuple):
     def holding(cls, build: Build, values: int) -> "Shape":
         return cls(build, math.ceil(values / build.word_values))
 
-    @property
+    @cached_property
     def values(self) -> int:
         return self.words * self.build.word_values
 
-    @property
+    @cached_property
     def value_bytes(self) -> int:
         return self.words * WORD_BYTES
 
-    @property
+    @cached_property
     def row_bytes(self) -> int:
         """HBM that one row takes, with its terms."""
         return self.value_bytes + TERM_BYTES
 
-    @property
+    @cached_property
     def tile_bytes(self) -> int:
         return TILE_ROWS * self.row_bytes
 
-    @property
+    @cached_property
     def capacity(self) -> int:
         """The rows that one card holds."""
         tiles = (self.build.bank_mib << 20) // self.tile_bytes
         return tiles * TILE_ROWS * self.build.lane_count
 
-    @property
+    @cached_property
     def codes_start(self) -> int:
         """The bytes of a job that come before its queries' codes."""
         return 4 * (HEADER_PARTS + self.build.queries * (SETTINGS + FACTORS))
 
-    @property
+    @cached_property
     def mask_start(self) -> int:
         """The bytes of a job that come before its mask."""
         return self.codes_start + self.build.queries * self.value_bytes

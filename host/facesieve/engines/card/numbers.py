@@ -5,6 +5,8 @@ in both kinds of build. In a float16 build they have fractions too, and are stor
 """
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -69,7 +71,8 @@ class Queries(NamedTuple):
         return bounds, widths
 
 
-class Codebook(NamedTuple):
+@dataclass(frozen=True)
+class Codebook:
     """How one gallery is encoded. Any choice gives exact results, and survey.py makes a quick one."""
 
     build: Build
@@ -79,7 +82,7 @@ class Codebook(NamedTuple):
     reach: float  # the radius that the terms can express. A row beyond it is a stray.
     typical: float  # the radius of most rows, from 1/16 to 1/2 of the reach
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         return Shape.holding(self.build, self.width or self.space.dim)
 

@@ -17,7 +17,7 @@ from facesieve.engines.card.layout import CURSOR_KEY, CURSOR_ROW, FLOOR, Job, Re
 from facesieve.engines.card.numbers import KEY_MAX, KEY_MIN, Queries
 from facesieve.sieve import Rows, TopK
 
-_REFINED_TOGETHER = 4  # passes. Each call has its cost, but the card has only SLOTS passes to go on with.
+_REFINED_TOGETHER = 8  # passes. Each call has its cost, but the card has only SLOTS passes to go on with.
 _FROM_THE_TOP = np.array([[KEY_MIN, KEY_MAX, 0]], np.int32)  # a query's settings for its first pass
 
 
