@@ -19,10 +19,11 @@ import typer
 
 import facesieve as fs
 from facesieve.service.limits import Limits
-from tests.bench.data import ROOT, draw
+from tests.bench.data import draw
 from tests.bench.timing import burst
 from tests.service.servers import FULL, in_process, plain
 
+ROOT = Path(__file__).parents[2]
 OURS = [sys.executable, "-m", "facesieve"]
 PEER = [sys.executable, Path(__file__).with_name("peer_programs.py")]
 BATCHES, KS = (1, 16, 256, 4096), (1, 10, 100, 10_000, 0)

@@ -79,6 +79,8 @@ def test_large_tags_are_refused_before_they_are_copied(serve, gallery):
     answers.append(send(f"{url}/get", {"ids": list(range(1000))}))
     answers.append(send(f"{url}/search", {"features": ROWS[:40].tolist(), "k": 400}))
     assert [(status, "--max-answer-mib" in x["message"]) for status, x in answers] == [(422, True)] * 3
+    page = send(f"{url}/rows")[1]
+    assert (page["ids"], page["next"]) == (list(range(250)), 249)
     with fs.connect(url, FULL) as remote:  # in more slices than usual
         assert plain(remote.search(ROWS[:50], 100)) == plain(gallery.search(ROWS[:50], 100))
 

@@ -17,7 +17,7 @@ from facesieve.photos import Pipeline
 from facesieve.service.galleries import Galleries
 from tests.photos import models
 from tests.service.pictures import picture, thumbnail_model
-from tests.service.servers import FULL, in_thread, plain, running, send
+from tests.service.servers import FULL, in_thread, metric, plain, running, send, wait_until
 
 JPEG = {"content_type": "image/jpeg"}
 FORM = {"content_type": "multipart/form-data; boundary=edge"}
@@ -31,7 +31,7 @@ def pipeline(tmp_path_factory):
 @pytest.fixture
 def staff(tmp_path, pipeline):
     (tmp_path / "sites").mkdir()
-    with running(Galleries(folders=[tmp_path / "sites"]), pipeline=pipeline, megapixels=1) as server:
+    with running(Galleries(folders=[tmp_path / "sites"]), pipeline=pipeline, megapixels=1, queue=8) as server:
         yield Admin(server.url, FULL).create("staff")
 
 
@@ -171,6 +171,7 @@ def test_searches_go_on_while_photos_are_embedded(staff, pipeline, monkeypatch):
         jobs = [pool.submit(staff.search, picture(0)) for _ in range(8)]
         try:
             assert entered.wait(30)
+            wait_until(lambda: metric(staff.url, "facesieve_requests_in_hand") == 8)  # their queue is full
             assert staff.search(np.ones(192)).counts.tolist() == [1]
         finally:
             leave.set()

@@ -1,14 +1,13 @@
 """The operations on the server itself: its galleries, tokens, audit log and health."""
 
 import asyncio
-from contextlib import suppress
 from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from facesieve.errors import FacesieveError, InputError
+from facesieve.errors import InputError
 from facesieve.service import answers, schema
 from facesieve.service.call import Call, on
 from facesieve.service.limits import Refusal
@@ -50,6 +49,7 @@ async def create(call: Call, asked: schema.Create) -> dict[str, Any]:
             raise InputError("dim: Field required, unless the gallery is for the server's own model")
         wanted |= {"dim": await call.read(lambda: embedding.dim), "model": embedding.model}
     await service.change(service.galleries.create, call.name, **wanted)
+    await service.find(call.name)
     return {}
 
 
@@ -126,9 +126,7 @@ async def metrics(call: Call) -> str:
     """
     if call.token.galleries:
         raise Refusal(403, "metrics need a token that covers all galleries, or none")
-    for name in await asyncio.to_thread(call.service.galleries.names):
-        with suppress(FacesieveError):  # /ready tells of one that cannot be opened
-            await call.service.find(name)
+    await call.service.find_all()
     call.keep(await asyncio.to_thread(generate_latest, call.service.metrics.registry))
     return CONTENT_TYPE_LATEST
 

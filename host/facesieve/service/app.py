@@ -63,7 +63,8 @@ class App:
                     self._service.let_go(call.served)
             finally:
                 self._record(operation, call, status, time.perf_counter() - start)
-            await _send(send, status, headers, call.pieces, call.connection.starts_answer)
+            call.connection.starts_answer()
+            await _send(send, status, headers, call.pieces)
         finally:
             call.release()
         return None
@@ -80,15 +81,9 @@ class App:
         if operation.writes:
             self._service.audit.open()  # or a write could leave no record
 
-        body = await _read(call, receive) if operation.takes and operation.method != "GET" else b""
+        arguments = [await _message(operation, call, query, receive)] if operation.takes else []
         with _place_in_queue(operation, call):
-            if operation.takes is None:
-                answer = await operation.run(call)
-            else:
-                message, call.photo, size = await _parse(operation, call, query, body)
-                call.hold(size - len(body))
-                del body
-                answer = await operation.run(call, message)
+            answer = await operation.run(call, *arguments)
 
         if operation.exports:
             self._service.audit.open()
@@ -132,6 +127,7 @@ class App:
                 service.audit.record(event, **call.details)
 
     async def _other(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[SCOPE_KEY].starts_answer()
         if scope["method"] == "GET" and path.startswith(("/docs", "/openapi.json", "/static-offline-docs/")):
             return await self._documentation(scope, receive, send)  # type: ignore[arg-type]
         methods = ", ".join(method for method, known in OPERATIONS if known == path)
@@ -186,7 +182,8 @@ def _place_in_queue(operation: Operation, call: Call) -> Iterator[None]:
     if not hasattr(call, "served"):
         yield
         return
-    in_hand, queue = call.served.in_hand, "writes" if operation.writes else "reads"
+    in_hand = call.served.in_hand
+    queue = "photos" if call.photo is not None else "writes" if operation.writes else "reads"
     if in_hand[queue] >= call.limits.queue:
         raise busy()
     in_hand[queue] += 1
@@ -194,6 +191,14 @@ def _place_in_queue(operation: Operation, call: Call) -> Iterator[None]:
         yield
     finally:
         in_hand[queue] -= 1
+
+
+async def _message(operation: Operation, call: Call, query: bytes, receive: Receive) -> Any:
+    """The budget then holds what the body has become, in place of the body."""
+    body = b"" if operation.method == "GET" else await _read(call, receive)
+    message, call.photo, size = await _parse(operation, call, query, body)
+    call.hold(size - len(body))
+    return message
 
 
 async def _parse(operation: Operation, call: Call, query: bytes, body: bytes) -> Parsed:
@@ -231,15 +236,8 @@ def _explained(error: FacesieveError, in_parts: bool = False) -> tuple[int, Head
     return status, headers, [orjson.dumps(answer)]
 
 
-async def _send(
-    send: Send,
-    status: int,
-    headers: Headers,
-    pieces: list[bytes],
-    starting: Callable[[], None] = lambda: None,
-) -> None:
+async def _send(send: Send, status: int, headers: Headers, pieces: list[bytes]) -> None:
     """A large answer goes out a little at a time. So it stays within the budget until the client takes it."""
-    starting()
     size = sum(map(len, pieces))
     headers.append((b"content-length", b"%d" % size))
     await send({"type": "http.response.start", "status": status, "headers": headers})

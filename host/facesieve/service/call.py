@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -42,7 +43,7 @@ class Served:
         self.gallery = gallery
         self.batcher = Batcher(name, gallery, service.limits, service.metrics, service.bulk)
         self.writer = ThreadPoolExecutor(1, "facesieve-write")  # writes that wait must not take all threads
-        self.in_hand = {"reads": 0, "writes": 0}  # apart, so that writes that wait leave room for searches
+        self.in_hand = {"reads": 0, "writes": 0, "photos": 0}  # apart, so that none shuts out searches
 
     def gauges(self) -> Gauges:
         try:
@@ -85,6 +86,11 @@ class Service:
             if gallery is not None and name not in self.served:
                 self.served[name] = Served(name, gallery, self)
         return self.served.get(name)
+
+    async def find_all(self) -> None:
+        for name in await asyncio.to_thread(self.galleries.names):
+            with suppress(FacesieveError):  # /ready tells of one that cannot be opened
+                await self.find(name)
 
     async def change(self, job: Callable[..., None], name: str, **arguments: Any) -> None:
         """Create or delete a gallery, with a method of `Galleries`."""

@@ -1,6 +1,5 @@
 """Posted photos. They have threads of their own, so no search waits for one."""
 
-import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -21,7 +20,7 @@ class Embedding:
     def __init__(self, pipeline: "Pipeline", limits: Limits) -> None:
         self._pipeline = pipeline
         self._megapixels = limits.megapixels
-        self._threads = ThreadPoolExecutor(cores(), "facesieve-photos")
+        self.threads = ThreadPoolExecutor(cores(), "facesieve-photos")
         self.model = pipeline.embedder.model
 
     @cached_property
@@ -30,11 +29,7 @@ class Embedding:
         width, height = embedder.crop.size
         return embedder.embed(np.zeros((1, height, width, 3), np.uint8)).shape[1]
 
-    async def faces(self, gallery: Gallery, photo: bytes, choice: str) -> "Found":
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._threads, self._faces, gallery, photo, choice)
-
-    def _faces(self, gallery: Gallery, photo: bytes, choice: Any) -> "Found":
+    def faces(self, gallery: Gallery, photo: bytes, choice: Any) -> "Found":
         from facesieve.photos import TooManyPixelsError, read_picture
 
         model = gallery.model

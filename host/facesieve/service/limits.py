@@ -18,7 +18,7 @@ class Limits(NamedTuple):
     batch: int = 8192  # features or ids in one request
     k: int = 4096  # hits of one query, also in a range search
     hits: int = 1 << 18  # hits of one request, and the length of a page
-    queue: int = 256  # reads in hand for one gallery, and as many writes
+    queue: int = 256  # reads in hand for one gallery, and as many writes, and photos
     answer_mib: int = 64
     megapixels: int = 25
     connections: int = 1000

@@ -1,6 +1,7 @@
 """/openapi.json and /docs, made from the table of operations."""
 
 import inspect
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -45,7 +46,7 @@ _AS_TEXT = {  # fields that a query string spells in its own way
 def documentation(limits: Limits) -> FastAPI:
     """The pages. They need no other server."""
     pages = FastAPIOffline(title="facesieve", redoc_url=None)
-    pages.openapi = lambda: document(limits)  # type: ignore[method-assign]
+    pages.openapi = cache(lambda: document(limits))  # type: ignore[method-assign]
     return pages
 
 

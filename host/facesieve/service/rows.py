@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import orjson
 from facesieve.client.changes import compared, from_text
 from facesieve.client.wire import BINARY, JSON, pack
 from facesieve.errors import InputError, UnknownIdError
-from facesieve.gallery import Chunk, allowance
+from facesieve.gallery import allowance
 from facesieve.gallery.labels import is_single, listed
 from facesieve.service import answers, schema
 from facesieve.service.call import Call, Result, on
@@ -35,12 +36,15 @@ async def info(call: Call) -> dict[str, Any]:
 async def subjects(call: Call, asked: schema.Page) -> dict[str, Any]:
     """List subjects
 
-    Each comes with its number of rows, in a stable order. A page has 1,000 unless `limit` says otherwise.
+    Each comes with its number of rows, in a stable order. A page has at most `limit`, or 1,000.
     """
-    length = _page_length(call, asked, _PAGE)
-    page = await _read_labels(call, call.served.gallery.subjects, asked.after, length + 1)
-    listing = [{"subject": subject, "rows": rows} for subject, rows in page[:length]]
-    return {"subjects": listing, "next": _next([subject for subject, _ in page], length)}
+
+    def page(length: int) -> dict[str, Any]:
+        found = call.served.gallery.subjects(asked.after, length + 1)
+        listing = [{"subject": subject, "rows": rows} for subject, rows in found[:length]]
+        return {"subjects": listing, "next": _next([subject for subject, _ in found], length)}
+
+    return await _read_labels(call, _shortened, page, _page_length(call, asked, _PAGE))
 
 
 @operation(f"GET {GALLERY}/ids", "read", schema.Find, answers.IdPage)
@@ -49,8 +53,10 @@ async def ids(call: Call, asked: schema.Find) -> dict[str, Any]:
 
     They come in order of insertion. With no `limit` they all do, or else it is an error.
     """
+    _count(call, asked.subjects)
     length = _page_length(call, asked, call.limits.hits)
-    found = await _find(call, asked, length + 1)
+    wanted = asked.subjects, asked.where
+    found = (await call.read(call.served.gallery.find, *wanted, after=asked.after, limit=length + 1)).tolist()
     if asked.limit is None and len(found) > length:
         raise InputError(f"there are over {length:,} ids (--max-hits): ask for pages, with limit and after")
     return {"ids": found[:length], "next": _next(found, length)}
@@ -66,17 +72,17 @@ async def find(call: Call, asked: schema.Find) -> dict[str, Any]:
 async def rows(call: Call, asked: schema.Find) -> dict[str, Any]:
     """List rows without their features
 
-    `?subject=ana` gives one person's. A page has 1,000 unless `limit` says otherwise.
+    `?subject=ana` gives one person's. A page has at most 1,000.
     """
-    length = _page_length(call, asked, min(_PAGE, call.limits.batch))
-    found = await _find(call, asked, length + 1)
-    chunk = await _lookup(call, found[:length])
-    return {
-        "ids": found[:length],
-        "subjects": chunk.subjects,
-        "tags": chunk.tags,
-        "next": _next(found, length),
-    }
+    gallery = call.served.gallery
+    _count(call, asked.subjects)
+
+    def page(length: int) -> dict[str, Any]:
+        found = gallery.find(asked.subjects, asked.where, after=asked.after, limit=length + 1).tolist()
+        _, _, subjects, tags = gallery.lookup(found[:length])
+        return {"ids": found[:length], "subjects": subjects, "tags": tags, "next": _next(found, length)}
+
+    return await _read_labels(call, _shortened, page, min(_PAGE, _page_length(call, asked, _PAGE)))
 
 
 @operation(f"POST {GALLERY}/contains", "read", schema.Contains, answers.Found, example={"id": 7})
@@ -91,12 +97,12 @@ async def get(call: Call, asked: schema.Get) -> str:
 
     They are as they were stored. With `Accept: application/octet-stream` the answer is a binary body.
     """
-    binary = call.wants_binary
-    if not binary:
-        size = _count(call, asked.ids) * call.served.gallery.dim * _DECIMAL_BYTES
-        call.limits.check("answer_mib", size / MIB, "the answer")
+    gallery, binary = call.served.gallery, call.wants_binary
+    value_bytes = np.dtype(gallery.dtype).itemsize if binary else _DECIMAL_BYTES
+    call.limits.check("answer_mib", _count(call, asked.ids) * gallery.dim * value_bytes / MIB, "the answer")
 
-    def encoded(chunk: Chunk) -> bytes:
+    def fetch() -> bytes:
+        chunk = gallery.lookup(asked.ids)
         call.concerns(chunk.subjects)
         call.details["rows"] = len(chunk.ids)
         labels = {"ids": chunk.ids.tolist(), "subjects": chunk.subjects, "tags": chunk.tags}
@@ -104,7 +110,7 @@ async def get(call: Call, asked: schema.Get) -> str:
             return pack(labels | {"features": chunk.features})
         return orjson.dumps(labels | {"features": _decimals(chunk.features)})
 
-    call.keep(await _lookup(call, asked.ids, encoded))
+    call.keep(await _read_labels(call, fetch))
     return BINARY if binary else JSON
 
 
@@ -221,10 +227,9 @@ async def remove(call: Call, asked: schema.Remove) -> dict[str, Any]:
 
     def write() -> int:
         named = [] if asked.subjects is None else listed(asked.subjects, "subjects")
-        try:
-            gallery.search(np.empty((0, gallery.dim)), subjects=named)
-        except UnknownIdError as error:
-            raise UnknownIdError(f"{error.cause}, so nothing was erased") from None
+        for subject in named:
+            if not len(gallery.find([subject], limit=1)):
+                raise UnknownIdError(f"the gallery has no subject {subject!r}, so nothing was erased")
         owners = _owners(call, asked, named)
         count = call.details["rows"] = gallery.remove(asked.ids, asked.subjects, asked.where)
         call.concerns(owners)
@@ -276,19 +281,13 @@ def _next(names: list[Any], length: int) -> Any:
     return names[length - 1] if len(names) > length > 0 else None
 
 
-async def _find(call: Call, asked: schema.Find, limit: int) -> list[Any]:
-    _count(call, asked.subjects)
-    found = await call.read(
-        call.served.gallery.find, asked.subjects, asked.where, after=asked.after, limit=limit
-    )
-    return found.tolist()
-
-
-async def _lookup(call: Call, ids: Any, then: Callable[[Chunk], Any] = lambda chunk: chunk) -> Any:
-    gallery = call.served.gallery
-    size = _count(call, ids) * gallery.dim * (gallery.dtype or np.dtype("int8")).itemsize
-    call.limits.check("answer_mib", size / MIB, "the answer")
-    return await _read_labels(call, lambda: then(gallery.lookup(ids)))
+def _shortened(page: Callable[[int], Result], length: int) -> Result:
+    """A page of that length, or a shorter one if its labels are too large."""
+    while length > 1:
+        with suppress(allowance.OverAllowance):
+            return page(length)
+        length //= 2
+    return page(length)
 
 
 async def _read_labels(call: Call, job: Callable[..., Result], *args: Any) -> Result:

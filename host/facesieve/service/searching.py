@@ -12,7 +12,7 @@ from facesieve.errors import InputError, UnknownIdError
 from facesieve.gallery import Match
 from facesieve.gallery.base import distance_limit, need_threshold
 from facesieve.service import answers, schema
-from facesieve.service.call import Call
+from facesieve.service.call import Call, on
 from facesieve.service.limits import Refusal
 from facesieve.service.matching import Blur
 from facesieve.service.operations import GALLERY, operation
@@ -29,7 +29,12 @@ async def features_of(call: Call, asked: schema.Faces) -> Features:
         return asked.features  # type: ignore[return-value]
     if (embedding := call.service.embedding) is None:
         raise Refusal(415, "this server has no model for photos: start it with --model, or send features")
-    call.faces = await embedding.faces(call.served.gallery, call.photo, asked.face or "one")
+
+    def embed(photo: bytes) -> Any:
+        call.check_wanted()  # a camera that gave up has sent a newer one by now
+        return embedding.faces(call.served.gallery, photo, asked.face or "one")
+
+    call.faces = await on(embedding.threads, embed, call.photo)
     return Features(call.faces.features, model=embedding.model)
 
 

@@ -76,9 +76,9 @@ class Server(uvicorn.Server):
     ) -> None:
         super().__init__(_config(App(service), certificate, key))
         service.audit.open()
-        self._audit = service.audit
+        self._service = service
         self._stopping = stopping
-        self._connections = Connections(self, min(service.limits.connections, _descriptors() // 2))
+        self._connections = Connections(self, min(service.limits.connections, _descriptors() // 4))
 
         self.listener = _listen(host, port, self.config.backlog)
         address, port = self.listener.getsockname()[:2]
@@ -87,6 +87,7 @@ class Server(uvicorn.Server):
         self.url = f"{'https' if certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await self._service.find_all()
         await super().startup(sockets=[])
         chores = self._connections.accept(self.listener), self._connections.sweep(), self._flush_audit()
         self._chores = [asyncio.create_task(chore) for chore in chores]
@@ -99,13 +100,13 @@ class Server(uvicorn.Server):
         self.listener.close()
         asyncio.get_running_loop().call_later(GRACE_SECONDS, self._connections.cut_overdue, math.inf)
         await super().shutdown()
-        self._audit.flush()
+        self._service.audit.flush()
 
     async def _flush_audit(self) -> None:
         while True:
             await asyncio.sleep(_REPEAT_SECONDS)
             with logged():
-                self._audit.flush()
+                self._service.audit.flush()
 
 
 def _config(app: App, certificate: File, key: File) -> uvicorn.Config:
@@ -145,7 +146,7 @@ def _listen(host: str, port: int, backlog: int) -> socket.socket:
 
 
 def _descriptors() -> int:
-    """How many files the process may have open. Connections get half, so that galleries never run short."""
+    """How many files the process may have open. Connections get a quarter: each may hold one of /docs."""
     if sys.platform == "win32":
         return sys.maxsize
     import resource

@@ -158,7 +158,8 @@ class Features:
         records["values"][:, : self.dim] = self.values
         for name, part in (("scale", self.scale), ("offset", self.offset))[: self.scalars]:
             records[name] = 1 if part is None else part
-        records["values"][:, self.dim :] = _padding(records)
+        if (padding := records["values"][:, self.dim :]).size:
+            padding[:] = _padding(records)
         return records.tobytes()
 
     @classmethod
@@ -174,12 +175,12 @@ class Features:
                 f"{memoryview(data).nbytes} bytes are not whole records of {record.itemsize}: "
                 f"{padded_dim(dim)} {feature_dtype(dtype)} values and {scalars} float32 scalars"
             ) from None
-        padding = records["values"][:, dim:]
-        filled = padding.any(axis=1) & (padding != _padding(records)).any(axis=1)
-        if filled.any():
-            raise InputError(
-                f"row {filled.argmax()} has values in its padding, so its dimension is not {dim}"
-            )
+        if (padding := records["values"][:, dim:]).size:
+            filled = padding.any(axis=1) & (padding != _padding(records)).any(axis=1)
+            if filled.any():
+                raise InputError(
+                    f"row {filled.argmax()} has values in its padding, so its dimension is not {dim}"
+                )
         scale, offset = records["scale"] if scalars else None, records["offset"] if scalars == 2 else None
         return cls(records["values"][:, :dim], scale, offset)
 
