@@ -94,6 +94,7 @@ READ = [
     ("two_lists.csv", cells(lambda x: [x.tolist()] * 2), None, TWICE),
     ("represent.csv", cells(lambda x: [represent(x)]), None, NAMES),
     ("stacked.npy", saved(np.save, X[:, :, None, None]), None, None),
+    ("x_and_y.npz", saved(np.savez, X, np.arange(4)), None, None),
     ("by_name.npz", saved(np.savez, **dict(PEOPLE)), None, NAMES),
     ("several_by_name.npz", saved(np.savez, **{name: [x, x] for name, x in PEOPLE}), None, TWICE),
     ("text.parquet", parquet(name=NAMES, embedding=[str(x) for _, x in PEOPLE]), None, NAMES),
@@ -173,6 +174,8 @@ REFUSED = [
     ("k.npy", saved(np.save, np.zeros((4, 128), "V2")), "bfloat16"),
     ("l.fvecs", "version https://git-lfs.github.com/spec/v1\nsize 51600\n", "Git LFS pointer"),
     ("n.csv", COUNTING.replace("0", "name,", 1) + lines("{name},0.5,{x}"), "'' may hold a value"),
+    ("o.json", "[" * 1000 + "1" + "]" * 1000, "nested too deeply"),
+    ("p.txt", "0.5\n" * 5000, "a value on each line"),
     ("m.json", json.dumps(indexed(map(indexed, X.tolist()))), "rows or columns"),
 ]
 

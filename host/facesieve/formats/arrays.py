@@ -108,7 +108,8 @@ def read_npz(path: Path, hints: Hints) -> Stream:
 
         def first_row() -> Iterator[list[Any]]:
             """Enough of it to tell features from labels."""
-            yield [np.broadcast_to(0.0, opened(member).shape[1:])[()] for member in members]
+            shapes = [opened(member).shape[1:] for member in members]
+            yield [np.broadcast_to(0.0, shape) if shape else None for shape in shapes]
 
         if not named_roles(names, hints) and _are_all_faces([opened(member) for member in members]):
             people = [[name if len(names) > 1 else None] for name in names]

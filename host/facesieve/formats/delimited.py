@@ -78,8 +78,10 @@ class _Body:
     def _rows(self, reader: Any, lines: int) -> Iterator[Row]:
         while reader.line_num < lines:
             cells = next(reader)
-            if not filled(cells) or filled([cells[0].lstrip("\ufeff# "), *cells[1:]]) == self.table.names:
-                continue  # an empty row, or the header again where files were joined
+            if not filled(cells):
+                continue
+            if filled([cells[0].lstrip("\ufeff# "), *cells[1:]]) == self.table.names:
+                continue  # the header again, where files were joined
             cells = self._fitted(cells)
             faces = self._faces(cells) if self.values else None
             yield [cells[place] for place in self.labels.values()], faces
@@ -121,7 +123,7 @@ class _Body:
             rows = list(cell_reader(block, table.delimiter, strict=True))
         except csv.Error:
             return None
-        gone = len(self.values[1:])  # cells
+        gone = len(self.values[1:])  # the cells that each row lost by the cut
         widths = set(map(len, rows))
         if len(rows) < len(block) or widths != {len(table.names) - gone} or not all(map(any, rows)):
             return None
@@ -140,7 +142,8 @@ class _Body:
         if self.values != list(range(first, last + 1)):
             return None
         gap = re.escape(delimiter)
-        before = f'(?: *(?! )(?:(?:"[^"]*")+|[^"{gap}]*){gap}){{{first}}}'
+        cell = f' *(?! )(?:(?:"[^"]*")+|[^"{gap}]*)'  # wholly in quotes, or with none
+        before = f"(?:{cell}{gap}){{{first}}}"
         run = "(?P<run>.*[0-9])" if self.dimensions else r'(?P<quote>"?)\[(?P<run>.*)\](?P=quote)'
         after = f"(?:{gap}[^{gap}]*){{{len(self.table.names) - last - 1}}} ?\r?\n?"
         pattern = re.compile(f"(?P<before>{before}){run}(?P<after>{after})", re.DOTALL)

@@ -89,6 +89,8 @@ def blamed(path: Path) -> Iterator[None]:
         if str(error).startswith(f"{path}: "):
             raise
         raise error.at(path) from None
+    except RecursionError:
+        raise InputError(f"{path}: its lists are nested too deeply") from None
     except OSError as error:
         raise failure(path, error) from None
 

@@ -55,6 +55,8 @@ def _join_lone_values(path: Path, lines: Lines) -> None:
         if "," in line or not (is_number(line) or line.isspace()):
             return
         values += line.split()
+    if len(values) > MAX_DIM:
+        raise InputError(f"it has a value on each line, and more than the {MAX_DIM} of one feature")
     if len(values) > 1:
         warnings.warn(f"{path}: its {len(values)} lines are read as one feature", stacklevel=2)
         lines.ahead = [",".join(values)]
@@ -108,7 +110,7 @@ def _table_from_row(path: Path, lines: Lines, delimiter: str, start: int, titles
 def _cells_at(lines: Lines, start: int, delimiter: str) -> list[str]:
     line = lines.ahead[start].removeprefix("# ")  # as numpy marks a header
     rest = islice(lines.peek(start + 1), MAX_DIM)  # a quoted cell may run on
-    cells = next(cell_reader(chain([line], rest), delimiter), [])
+    cells: list[str] = next(cell_reader(chain([line], rest), delimiter), [])
     cells = filled(rejoined(cells, delimiter))
     if len(cells) > 2 * MAX_DIM:
         raise InputError(f"line {start + 1} has far more cells than the {MAX_DIM} that a feature may have")
