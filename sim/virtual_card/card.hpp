@@ -14,14 +14,26 @@
 #include <string>
 #include <vector>
 
-// What a test may break. machine.py lists the same names in the same order.
-enum class Fault : uint64_t { none, hang, failed_run, corrupt_results, corrupt_rows, full_bank, failed_dma };
+#include "region.hpp"
 
-// A file that every process on the machine maps. machine.py has the same fields.
+// What a test may break. machine.py lists the same names in the same order.
+enum class Fault : uint64_t {
+    none, hang, failed_run, corrupt_results, corrupt_rows, full_bank, failed_dma, failed_reset
+};
+
+constexpr size_t MAX_UNITS = 5;  // the feeder, three scan units and the writer
+
+// What the card and the kernel driver remember between processes, in a file that they all map.
+// machine.py has the same fields.
 struct Panel {
     std::atomic<Fault> fault;
-    std::atomic<uint64_t> hung, allocations, passes, pass_ns, memory_ns;
+    std::atomic<uint64_t> hanging;    // a pass is being held by Fault::hang
+    std::atomic<uint64_t> bad_state;  // the driver refuses loads and starts
+    std::atomic<uint64_t> dead_job;   // the sorter and the links hold a job that no writer will take
+    std::atomic<uint64_t> programmings, allocations, passes, pass_ns, memory_ns;
     std::atomic<uint64_t> syncs[2], bytes[2];  // to the device, and from it
+    std::atomic<uint64_t> node_bytes;          // of the device node, handed out so far
+    std::atomic<uint64_t> unfinished[MAX_UNITS];  // each unit's starts
 };
 
 using Clock = std::chrono::steady_clock;
@@ -33,14 +45,6 @@ struct Stopwatch {
     ~Stopwatch() { total += std::chrono::nanoseconds(Clock::now() - start).count(); }
 };
 
-// Part of one HBM bank. Only a sync moves bytes between it and the host. A bank is a file, so that what it
-// holds outlives a process, as on a card.
-struct Region {
-    uint64_t address, size;
-    uint8_t* bytes;
-    ~Region();
-};
-
 // One start of one compute unit. The pointer keeps the host's packet mapped.
 using Command = std::shared_ptr<ert_start_kernel_cmd>;
 
@@ -49,14 +53,12 @@ class Card {
 public:
     explicit Card(std::string folder);
 
-    int program(const axlf* xclbin);
+    int open_node() const;  // returns a descriptor
+    int program(const axlf* xclbin, bool force);
     int unit_index(const std::string& name);
     std::shared_ptr<Region> allocate(unsigned bank, uint64_t size);
     int submit(Command command, int event_fd);
     void abort(int event_fd);  // drop the commands of a client that is leaving
-
-    // Take the named lock, across processes. Returns a descriptor whose closing releases it, or -1.
-    int lock(const std::string& name, bool exclusive) const;
 
     Panel& panel;
 
@@ -75,6 +77,10 @@ private:
         std::map<uint64_t, std::weak_ptr<Region>> regions;  // by address
     };
 
+    bool has_contexts() const;
+    bool has_buffers() const;
+    void bury_dead_client();
+    int load(const axlf* xclbin);
     int load_logic(const std::string& library);
     void publish(const std::string& name, const std::string& content) const;
     std::vector<std::shared_ptr<Region>> arguments();
@@ -88,7 +94,9 @@ private:
     std::string uuid_;
     std::vector<Unit> units_;
     std::vector<Bank> banks_;
+    bool resettable_ = false;  // the kernels have a software reset
     bool running_ = false;
+    std::vector<uint8_t> late_results_;  // see Panel::dead_job
     Clock::time_point busy_since_;  // when the next pass could begin
     void* logic_ = nullptr;
     const char* (*pass_)(void*, const void*, const void* const*, void*) = nullptr;

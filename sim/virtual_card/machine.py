@@ -12,11 +12,17 @@ BUILT = Path(__file__).resolve().parents[2] / "build"
 ROOT_VARIABLE = "VIRTUAL_CARD_ROOT"
 
 # Both as in card.hpp.
-FAULTS = ("none", "hang", "failed_run", "corrupt_results", "corrupt_rows", "full_bank", "failed_dma")
-FIELDS = (
-    *("fault", "hung", "allocations", "passes", "pass_ns", "memory_ns"),
-    *("syncs_to_device", "syncs_from_device", "bytes_to_device", "bytes_from_device"),
+FAULTS = (
+    *("none", "hang", "failed_run", "corrupt_results", "corrupt_rows"),
+    *("full_bank", "failed_dma", "failed_reset"),
 )
+FIELDS = (
+    *("fault", "hanging", "bad_state", "dead_job"),
+    *("programmings", "allocations", "passes", "pass_ns", "memory_ns"),
+    *("syncs_to_device", "syncs_from_device", "bytes_to_device", "bytes_from_device"),
+    *("node_bytes", *(f"unfinished{unit}" for unit in range(5))),
+)
+NODE_BYTES = 1 << 40  # of a sparse file, which holds every buffer that the driver maps
 
 
 class Panel:
@@ -27,8 +33,14 @@ class Panel:
         self._words = np.memmap(self._folder / "panel", np.uint64)
 
     def inject(self, fault: str) -> None:
-        """Set one of FAULTS. "none" also resets a card that has hung."""
-        self._words[:2] = FAULTS.index(fault), 0
+        """Set one of FAULTS, in place of any other."""
+        self._words[FIELDS.index("fault")] = FAULTS.index(fault)
+        self._words[FIELDS.index("hanging")] = 0
+
+    def reset(self) -> None:
+        """Clear the fault, and do what `xbutil reset` does. HBM keeps its contents."""
+        self.inject("none")
+        self._words[[FIELDS.index("bad_state"), FIELDS.index("dead_job")]] = 0
 
     def counters(self) -> dict[str, int]:
         return dict(zip(FIELDS, self._words.tolist(), strict=True))
@@ -57,11 +69,13 @@ def install(root: Path, xclbin: Path, cards: int = 1) -> dict[str, str]:
             "rom.u.0/VBNV": Bitstream.read(xclbin).platform + "\n",
             "icap.u.0/ip_layout": "",
             f"drm/{node}/dev": f"226:{128 + card}\n",
+            node: "",
             "panel": "\0" * 8 * len(FIELDS),
         }
         for name, content in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(content)
+        os.truncate(folder / node, NODE_BYTES)
         for link in (
             f"sys/bus/pci/devices/{address}",
             f"sys/bus/pci/drivers/xocl/{address}",

@@ -10,14 +10,28 @@ import sys
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from facesieve.engines.card.boards import HBM_MHZ
 from facesieve.engines.card.build import SORTER, Build, Kernel
-from facesieve.engines.card.xclbin import HEADER, MAGIC, MEMORY, SECTION, VIRTUAL, Section
+from facesieve.engines.card.xclbin import (
+    CLOCK,
+    CLOCK_COUNT,
+    HBM_CLOCK,
+    HEADER,
+    KERNEL_CLOCK,
+    MAGIC,
+    MEMORY,
+    MEMORY_COUNT,
+    SECTION,
+    VIRTUAL,
+    Section,
+)
 
 # From XRT's xclbin.h.
 IP = struct.Struct("<IIQ64s")  # type, properties, base address, name
 CONNECTION = struct.Struct("<iii")  # argument, IP, memory
 MEM_HBM, MEM_STREAMING_CONNECTION = 6, 9
 IP_KERNEL = 1
+CT_DATA, CT_KERNEL, CT_SYSTEM = 1, 2, 3
 AP_CTRL_CHAIN, AP_CTRL_NONE = 1 << 8, 2 << 8
 NO_ADDRESS = 2**64 - 1
 BANKS = 32
@@ -45,6 +59,7 @@ def _metadata(build: Build) -> bytes:
         node = SubElement(core, "kernel", name=kernel.name, vlnv=f"xilinx.com:hls:{kernel.name}:1.0")
         node.set("hwControlProtocol", "ap_ctrl_chain" if controlled else "ap_ctrl_none")
         if controlled:
+            node.set("swReset", "true")  # as csynth.tcl asks
             SubElement(node, "port", name="S_AXI_CONTROL", mode="slave", range="0x1000", dataWidth="32")
         for n, name in enumerate([port.name for port in kernel.ports] + list(kernel.streams)):
             argument = SubElement(node, "arg", name=name, id=str(n), port=name, size="0x8", hostSize="0x8")
@@ -71,7 +86,7 @@ def _topology(build: Build) -> bytes:
         for n in range(BANKS)
     ]
     streams = [MEMORY.pack(MEM_STREAMING_CONNECTION, 1, 0, 0, b"dc_%d" % n) for n in range(len(build.links))]
-    return _table("<i4x", banks + streams)
+    return _table(MEMORY_COUNT.format, banks + streams)
 
 
 def _layout(build: Build) -> bytes:
@@ -93,6 +108,16 @@ def _connectivity(build: Build) -> bytes:
     return _table("<i", connections)
 
 
+def clocks(kernel_mhz: int, hbm_mhz: int) -> bytes:
+    """The three that an HBM platform has."""
+    entries = [
+        CLOCK.pack(hbm_mhz, CT_SYSTEM, HBM_CLOCK.encode()),
+        CLOCK.pack(500, CT_KERNEL, b"KERNEL_CLK"),
+        CLOCK.pack(kernel_mhz, CT_DATA, KERNEL_CLOCK.encode()),
+    ]
+    return _table(CLOCK_COUNT.format, entries)
+
+
 def sections(build: Build, library: bytes) -> dict[Section, bytes]:
     return {
         Section.BITSTREAM: library,
@@ -100,6 +125,7 @@ def sections(build: Build, library: bytes) -> dict[Section, bytes]:
         Section.MEM_TOPOLOGY: _topology(build),
         Section.CONNECTIVITY: _connectivity(build),
         Section.IP_LAYOUT: _layout(build),
+        Section.CLOCK_FREQ_TOPOLOGY: clocks(build.clock_mhz, HBM_MHZ),
         Section.USER_METADATA: build.to_json().encode(),
     }
 

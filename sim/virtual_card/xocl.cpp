@@ -8,16 +8,13 @@
 #include <xocl_ioctl.h>
 #include <xrt_mem.h>
 
-#include <cstring>
-
 Client::Client(Card& card)
-    : fd(memfd_create("renderD", MFD_CLOEXEC)),
+    : fd(card.open_node()),
       card_(card),
       event_fd_(eventfd(0, EFD_SEMAPHORE | EFD_NONBLOCK | EFD_CLOEXEC)) {}
 
 Client::~Client() {
     card_.abort(event_fd_);
-    while (!contexts_.empty()) close_context(contexts_.begin()->first);
     close(event_fd_);
 }
 
@@ -30,7 +27,7 @@ int Client::wait(int timeout_ms) {
 }
 
 int Client::create(uint64_t size, uint32_t flags, uint8_t* user_memory, uint32_t& handle) {
-    Buffer buffer{size, flags, file_size_, {user_memory, [](uint8_t*) {}}, nullptr};
+    Buffer buffer{size, flags, 0, {user_memory, [](uint8_t*) {}}, nullptr};
     if (!size) return EINVAL;
     if (!(flags & XCL_BO_FLAGS_EXECBUF)) {
         buffer.device = card_.allocate(flags & 0xFFFF, size);
@@ -38,7 +35,7 @@ int Client::create(uint64_t size, uint32_t flags, uint8_t* user_memory, uint32_t
     }
     if (!user_memory) {
         size = (size + getpagesize() - 1) / getpagesize() * getpagesize();
-        if (ftruncate(fd, file_size_ += size)) return ENOMEM;
+        buffer.offset = card_.panel.node_bytes.fetch_add(size);
         void* host = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, buffer.offset);
         if (host == MAP_FAILED) return ENOMEM;
         buffer.host.reset(static_cast<uint8_t*>(host), [size](uint8_t* bytes) {
@@ -55,8 +52,9 @@ int Client::sync(uint32_t handle, bool from_device, uint64_t offset, uint64_t si
     if (!buffer.device || offset > buffer.size || size > buffer.size - offset) return EINVAL;
     if (card_.panel.fault == Fault::failed_dma) return EIO;
     Stopwatch watch{card_.panel.memory_ns};
-    uint8_t *host = buffer.host.get() + offset, *device = buffer.device->bytes + offset;
-    std::memcpy(from_device ? host : device, from_device ? device : host, size);
+    uint8_t* host = buffer.host.get() + offset;
+    if (!(from_device ? buffer.device->read(offset, size, host) : buffer.device->write(offset, size, host)))
+        return EIO;
     card_.panel.syncs[from_device]++;
     card_.panel.bytes[from_device] += size;
     return 0;
@@ -72,20 +70,24 @@ int Client::execute(uint32_t handle) {
     return eventfd_write(event_fd_, 1);
 }
 
+// A context is a lock on one byte of the node. Like the real one, it lasts until the last descriptor or
+// mapping that came of this open has gone, in this process and in its children.
 int Client::open_context(uint32_t unit, bool exclusive) {
     if (contexts_.count(unit)) return unit == XOCL_CTX_VIRT_CU_INDEX ? 0 : EINVAL;
-    int held = card_.lock("unit" + std::to_string(unit), exclusive);
-    if (held < 0) return EBUSY;
-    contexts_[unit] = {held, card_.lock("bitstream", false)};
+    struct flock context{short(exclusive ? F_WRLCK : F_RDLCK), SEEK_SET, unit, 1, 0};
+    if (fcntl(fd, F_OFD_SETLK, &context)) return EBUSY;
+    contexts_.insert(unit);
     return 0;
 }
 
 int Client::close_context(uint32_t unit) {
-    if (!contexts_.count(unit)) return unit == XOCL_CTX_VIRT_CU_INDEX ? 0 : EINVAL;
-    close(contexts_[unit].first);
-    close(contexts_[unit].second);
-    contexts_.erase(unit);
-    return 0;
+    if (!contexts_.erase(unit)) return unit == XOCL_CTX_VIRT_CU_INDEX ? 0 : EINVAL;
+    struct flock context{F_UNLCK, SEEK_SET, unit, 1, 0};
+    return fcntl(fd, F_OFD_SETLK, &context) ? errno : 0;
+}
+
+int Client::program(const drm_xocl_axlf& request) {
+    return card_.program(request.xclbin, request.flags & XOCL_AXLF_FORCE_PROGRAM);
 }
 
 int Client::ioctl(unsigned long request, void* argument) try {
@@ -94,7 +96,7 @@ int Client::ioctl(unsigned long request, void* argument) try {
     case DRM_IOCTL_VERSION:
         return 0;
     case DRM_IOCTL_XOCL_READ_AXLF:
-        return card_.program(static_cast<drm_xocl_axlf*>(argument)->xclbin);
+        return program(*static_cast<drm_xocl_axlf*>(argument));
     case DRM_IOCTL_XOCL_CTX: {
         auto& context = *static_cast<drm_xocl_ctx*>(argument);
         if (context.op == XOCL_CTX_OP_FREE_CTX) return close_context(context.cu_index);
@@ -129,7 +131,7 @@ int Client::ioctl(unsigned long request, void* argument) try {
         return execute(static_cast<drm_xocl_execbuf*>(argument)->exec_bo_handle);
 #ifdef DRM_IOCTL_XOCL_CREATE_HW_CTX  // newer XRT does the same through a hardware context
     case DRM_IOCTL_XOCL_CREATE_HW_CTX:
-        return card_.program(static_cast<drm_xocl_create_hw_ctx*>(argument)->axlf_ptr->xclbin);
+        return program(*static_cast<drm_xocl_create_hw_ctx*>(argument)->axlf_ptr);
     case DRM_IOCTL_XOCL_DESTROY_HW_CTX:
         return 0;
     case DRM_IOCTL_XOCL_OPEN_CU_CTX: {

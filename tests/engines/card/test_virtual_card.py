@@ -1,9 +1,8 @@
-"""Real XRT and real PYNQ on the virtual card. XRT finds it through LD_PRELOAD, so these start processes."""
+"""The commands, through real XRT on the virtual card. The folder virtual/ has the engine's own tests."""
 
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -11,7 +10,6 @@ from sim.virtual_card.machine import BUILT, Panel, install
 
 ROOT = BUILT.parent
 XCLBIN = BUILT / "small/virtual/facesieve.xclbin"
-PYTHONS = {"xrt": sys.executable, "pynq": BUILT / "pynq/bin/python"}
 
 
 @pytest.fixture
@@ -19,10 +17,10 @@ def machine(tmp_path):
     """Runs Python on a machine with two virtual cards."""
     environment = install(tmp_path, XCLBIN, cards=2)
 
-    def run(*arguments, driver="xrt", status=0):
+    def run(*arguments, status=0):
         done = subprocess.run(
-            [PYTHONS[driver], *arguments],
-            env=environment | {"TEST_DRIVER": driver},
+            [sys.executable, *arguments],
+            env=environment,
             cwd=ROOT,
             capture_output=True,
             text=True,
@@ -31,13 +29,6 @@ def machine(tmp_path):
         return done
 
     return run
-
-
-@pytest.mark.parametrize("driver", PYTHONS)
-def test_the_engine_through_each_driver(machine, driver):
-    tests = Path(__file__).with_name("on_virtual_card.py")
-    summary = machine("-m", "pytest", "-q", "-p", "no:cacheprovider", tests, driver=driver).stdout
-    assert "skipped" not in summary.splitlines()[-1]
 
 
 def test_make_runs_a_program_on_the_virtual_card():
@@ -65,9 +56,9 @@ def test_devices_lists_xrt_the_cards_and_the_bitstream(machine):
 def test_bench_checks_the_card_and_prints_the_model_beside_it(machine, tmp_path):
     command = "-m facesieve bench --engine card --rows 3000 --dim 128 --queries 5 --repeats 1 --format json"
     done = machine(*command.split())
-    (line,) = json.loads(done.stdout)
-    assert line["exact"] is True
-    assert 0 < line["modelled_ms"] < line["measured_ms"]
+    card, cpu = json.loads(done.stdout)
+    assert card["exact"] is cpu["exact"] is True
+    assert 0 < card["modelled_ms"] < card["measured_ms"]
     assert "simulated" in done.stderr
 
     Panel(1, tmp_path).inject("corrupt_results")

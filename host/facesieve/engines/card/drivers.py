@@ -1,6 +1,7 @@
 """Find cards through pyxrt or PYNQ, check a bitstream against them, and load it."""
 
 import errno
+import gc
 import os
 import threading
 import warnings
@@ -15,6 +16,7 @@ from facesieve.engines import emulating
 from facesieve.engines.card.boards import board_name
 from facesieve.engines.card.device import RESET, hung_cards
 from facesieve.engines.card.guard import post_guard
+from facesieve.engines.card.nodes import keep_from_children
 from facesieve.engines.card.protocol import DRIVER_ERRORS, Driver
 from facesieve.engines.card.xclbin import Bitstream
 from facesieve.errors import EngineError, InputError
@@ -97,6 +99,8 @@ def _refusal(what: str, error: Exception) -> EngineError:
         )
     if "deadlock" in said:
         return CardHung(f"{what}. A kernel has hung on it. {RESET}")
+    if "not permitted" in said:
+        return EngineError(f"{what}. A buffer on it is still allocated. End the process that had it last")
     if "not supported" in said:
         return EngineError(
             f"{what}. Its shell is not the one that the bitstream was built for. Flash that shell, or rebuild"
@@ -131,6 +135,7 @@ def _open(index: int, shell: str, bitstream: Bitstream, driver: str, guarded: bo
     key = index, driver, bitstream.uuid
     if shared := _loaded.get(key):
         return shared
+    gc.collect()  # XRT will not program a card while an old traceback, say, holds one of its buffers
     if any(other[0] == index for other in _loaded):
         raise EngineError(
             f"{name} is open in this process with another bitstream or driver. Close that first"
@@ -140,6 +145,7 @@ def _open(index: int, shell: str, bitstream: Bitstream, driver: str, guarded: bo
         with _reprogramming():
             card.load()
         if guarded and not emulating():
+            keep_from_children()
             post_guard(card, bitstream.path, index, driver)
     except DRIVER_ERRORS as error:
         card = error.__traceback__ = None  # or the error would keep the card open

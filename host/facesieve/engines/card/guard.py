@@ -5,11 +5,14 @@ import subprocess
 import sys
 import weakref
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 
 # A shell waits on a pipe. A line dismisses it, and a bare end of file means that this process is gone. It
 # leaves this process's family and ignores SIGTERM, so that it outlasts whatever stops the others.
 _WAIT = "trap '' TERM; exec 3<&0; { read -r line <&3 || exec \"$@\"; } &"
+
+_guards: "weakref.WeakKeyDictionary[FileIO, weakref.finalize]" = weakref.WeakKeyDictionary()
 
 
 def post_guard(holder: object, xclbin: Path, index: int, driver: str) -> None:
@@ -22,8 +25,9 @@ def post_guard(holder: object, xclbin: Path, index: int, driver: str) -> None:
         str(xclbin),
         str(index),
     ]
-    listening, pipe = os.pipe()
-    weakref.finalize(holder, _dismiss, pipe, os.getpid())
+    listening, speaking = os.pipe()
+    pipe = FileIO(speaking, "w")
+    _guards[pipe] = weakref.finalize(holder, _dismiss, pipe)
     try:
         shell = subprocess.run(
             ["/bin/sh", "-c", _WAIT, "facesieve-guard", *erase],
@@ -40,7 +44,17 @@ def post_guard(holder: object, xclbin: Path, index: int, driver: str) -> None:
         raise OSError("the process that would erase it after a crash did not start")
 
 
-def _dismiss(pipe: int, owner: int) -> None:
-    with suppress(BrokenPipeError), open(pipe, "wb", buffering=0) as guard:
-        if os.getpid() == owner:  # and not a forked child
-            guard.write(b"\n")
+def _dismiss(pipe: FileIO) -> None:
+    with suppress(BrokenPipeError), pipe:
+        pipe.write(b"\n")
+
+
+def _forget_guards() -> None:
+    """In a forked child, which must neither dismiss its parent's guards nor keep their pipes open."""
+    for pipe, dismissal in _guards.items():
+        dismissal.detach()
+        pipe.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_guards)
