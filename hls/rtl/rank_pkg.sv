@@ -12,6 +12,11 @@ package rank_pkg;
   // an entry into its rank, and back. Ranks compare as unsigned numbers, and rank 0 is an empty place.
   localparam logic [RANK_BITS-1:0] FLIP = {1'b1, {KEY_BITS - 1{1'b0}}, {ROW_BITS{1'b1}}};
 
+  // a > b, as the borrow out of one carry chain. Of `>`, synthesis may make a test for equality too.
+  function automatic logic outranks(input logic [RANK_BITS-1:0] a, input logic [RANK_BITS-1:0] b);
+    outranks = 1'(({1'b0, b} - {1'b0, a}) >> RANK_BITS);
+  endfunction
+
   // A beat from a scan unit has room for the keys of this many lanes, for each of this many queries.
   localparam int BEAT_LANES   = 10;
   localparam int BEAT_QUERIES = 3;

@@ -141,6 +141,7 @@ module sorter #(
 
   sorter_merge #(.INPUTS(UNITS * FILTERS), .QUERIES(QUERIES)) u_merge (
       .clk_i,
+      .rst_i,
       .request_i(request),
       .grant_o  (grant),
       .valid_i  (survivor_valid),

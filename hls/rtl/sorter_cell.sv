@@ -22,7 +22,7 @@ module sorter_cell #(
   (* ram_style = "distributed" *) logic [rank_pkg::RANK_BITS-1:0] kept_q[0:QUERIES-1];
 
   wire [rank_pkg::RANK_BITS-1:0] kept = kept_q[query_i];
-  wire kept_wins = kept > rank_i;
+  wire kept_wins = rank_pkg::outranks(kept, rank_i);
 
   // A TAKE carries rank 0, so any real entry beats it, and swapping leaves the place empty.
   wire take = op_i == rank_pkg::TAKE && kept_wins;

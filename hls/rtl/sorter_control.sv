@@ -60,7 +60,7 @@ module sorter_control #(
       WAITING: if (start_i) state_q <= SCANNING;
 
       SCANNING: begin
-        if (valid_i && rank_i <= cursor_i) op_o <= rank_pkg::INSERT;
+        if (valid_i && !rank_pkg::outranks(rank_i, cursor_i)) op_o <= rank_pkg::INSERT;
         query_o <= query_i;
         rank_o  <= rank_i;
         if (!busy_i) state_q <= DRAINING;

@@ -1,5 +1,5 @@
 // Takes one query's keys from a row of lanes on every clock, drops those outside the query's limits,
-// and sends on the rest, one for each grant.
+// and sends on the rest, one a clock while it has the grant.
 //
 // No stage ever stalls, so no enable reaches a wide register. Keys that survive wait in a small FIFO,
 // and has_room_o asks for a pause early enough for all that is still on its way there.
@@ -27,8 +27,8 @@ module sorter_filter #(
     input  wire  [KEYS*rank_pkg::KEY_BITS-1:0] keys_i,
 
     output logic                               request_o,
-    input  wire                                grant_i,     // only with request_o
-    output logic                               valid_o,     // two clocks after grant_i
+    input  wire                                grant_i,     // counts only with request_o
+    output logic                               valid_o,     // two clocks after both
     output logic [        $clog2(QUERIES)-1:0] query_o,
     output logic [    rank_pkg::RANK_BITS-1:0] rank_o,
 
@@ -57,8 +57,8 @@ module sorter_filter #(
   end
 
   always_ff @(posedge clk_i) begin
-    floor_q         <= floors_q[query_i];
-    ceiling_q       <= ceilings_q[query_i];
+    floor_q         <= $signed(floors_q[query_i]);
+    ceiling_q       <= $signed(ceilings_q[query_i]);
     arrived_q       <= {query_i, row_i, keys_i};
     arrived_valid_q <= valid_i && !rst_i;
   end
@@ -70,8 +70,8 @@ module sorter_filter #(
   logic [BEAT_BITS-1:0] compared_q;
 
   for (genvar lane = 0; lane < KEYS; lane = lane + 1) begin : g_compare
-    wire signed [KEY_BITS-1:0] key = arrived_q[KEY_BITS*lane+:KEY_BITS];
-    assign within_limits[lane] = key >= floor_q && key <= ceiling_q;
+    wire signed [KEY_BITS-1:0] lane_key = $signed(arrived_q[KEY_BITS*lane+:KEY_BITS]);
+    assign within_limits[lane] = lane_key >= floor_q && lane_key <= ceiling_q;
   end
 
   always_ff @(posedge clk_i) begin
@@ -149,16 +149,17 @@ module sorter_filter #(
 
   assign {query, first_row, keys} = beats_q[granted_slot_q];
 
-  wire [ROW_BITS-1:0] row = first_row + {{ROW_BITS - LANE_BITS{1'b0}}, granted_lane_q};
+  wire [KEY_BITS-1:0] key = keys[$unsigned(KEY_BITS)*32'(granted_lane_q)+:KEY_BITS];
+  wire [ROW_BITS-1:0] row = first_row + ROW_BITS'(granted_lane_q);
 
   always_ff @(posedge clk_i) begin
-    granted_q      <= grant_i && !rst_i;
+    granted_q      <= request_o && grant_i && !rst_i;
     granted_slot_q <= slot_q;
     granted_lane_q <= lowest(pending_q);
 
     valid_o <= granted_q && !rst_i;
     query_o <= query;
-    rank_o  <= {keys[KEY_BITS*granted_lane_q+:KEY_BITS], row} ^ rank_pkg::FLIP;
+    rank_o  <= {key, row} ^ rank_pkg::FLIP;
   end
 
   assign busy_o = arrived_valid_q || survivors_q != '0 || queued || request_o || granted_q || valid_o;

@@ -53,6 +53,7 @@ module sorter_limits #(
         FLOOR:      field_q <= CURSOR_KEY;
         CURSOR_KEY: field_q <= CURSOR_ROW;
         CURSOR_ROW: field_q <= FLOOR;
+        default:    field_q <= SEQUENCE;
       endcase
       if (field_q == SEQUENCE) sequence_o <= tdata_i;
       if (field_q == CURSOR_ROW) query_q <= query_q + 1'b1;
@@ -70,24 +71,36 @@ module sorter_limits #(
     end
   end
 
-  // Settings and evictions never coincide, so they share one port of the floors.
-  wire [$clog2(QUERIES)-1:0] query = tready_o ? query_q : evicted_query_i;
-  wire [KEY_BITS-1:0] limit = tready_o ? tdata_i[KEY_BITS-1:0] : evicted_key_i;
-  wire rises = evicted_i && $signed(evicted_key_i) > $signed(floor_q[query]);
-  wire set_floor = rises || (taken && field_q == FLOOR);
-  wire set_ceiling = taken && field_q == CURSOR_KEY;
+  always_ff @(posedge clk_i) begin
+    if (taken && field_q == CURSOR_KEY) cursor_key_q[query_q] <= tdata_i[KEY_BITS-1:0];
+    if (taken && field_q == CURSOR_ROW) cursor_row_q[query_q] <= tdata_i[ROW_BITS-1:0];
+  end
+
+  // Settings and evictions never coincide, so they share one register, and one port of the floors.
+  logic [$clog2(QUERIES)-1:0] offer_query_q;
+  logic [       KEY_BITS-1:0] offer_q;
+  logic is_floor_q, is_ceiling_q, is_eviction_q;
 
   always_ff @(posedge clk_i) begin
-    if (set_floor) floor_q[query] <= limit;
-    if (set_ceiling) cursor_key_q[query_q] <= tdata_i[KEY_BITS-1:0];
-    if (taken && field_q == CURSOR_ROW) cursor_row_q[query_q] <= tdata_i[ROW_BITS-1:0];
+    offer_query_q <= tready_o ? query_q : evicted_query_i;
+    offer_q       <= tready_o ? tdata_i[KEY_BITS-1:0] : evicted_key_i;
+    is_floor_q    <= taken && field_q == FLOOR;
+    is_ceiling_q  <= taken && field_q == CURSOR_KEY;
+    is_eviction_q <= evicted_i;
+  end
+
+  wire rises = is_eviction_q && $signed(offer_q) > $signed(floor_q[offer_query_q]);
+  wire set_floor = rises || is_floor_q;
+
+  always_ff @(posedge clk_i) begin
+    if (set_floor) floor_q[offer_query_q] <= offer_q;
   end
 
   always_ff @(posedge clk_i) begin
     set_floor_o   <= set_floor;
-    set_ceiling_o <= set_ceiling;
-    limit_query_o <= query;
-    limit_o       <= limit;
+    set_ceiling_o <= is_ceiling_q;
+    limit_query_o <= offer_query_q;
+    limit_o       <= offer_q;
   end
 
   assign cursor_o = {cursor_key_q[cursor_query_i], cursor_row_q[cursor_query_i]} ^ rank_pkg::FLIP;

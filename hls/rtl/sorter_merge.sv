@@ -1,7 +1,8 @@
 // Joins the filters' survivors into one stream that never waits.
 //
-// One filter a clock gets a grant, and all answer after the same delay, so their answers never collide.
-// The lowest always wins. Taking turns would gain nothing: the array is busy for as long as any asks.
+// One filter a clock has the grant, and all answer after the same delay, so their answers never collide.
+// The grant is a register, since the filters lie far apart. Its holder may have just sent its last key,
+// so it moves whenever another filter asks, and no clock is lost while one waits.
 `timescale 1ns / 1ps
 
 module sorter_merge #(
@@ -9,9 +10,10 @@ module sorter_merge #(
     parameter int QUERIES = 6
 ) (
     input  wire                                   clk_i,
+    input  wire                                   rst_i,
 
     input  wire  [                    INPUTS-1:0] request_i,
-    output wire  [                    INPUTS-1:0] grant_o,
+    output logic [                    INPUTS-1:0] grant_o,
 
     input  wire  [                    INPUTS-1:0] valid_i,
     input  wire  [    INPUTS*$clog2(QUERIES)-1:0] queries_i,
@@ -25,8 +27,16 @@ module sorter_merge #(
   localparam int QUERY_BITS = $clog2(QUERIES);
   localparam int RANK_BITS  = rank_pkg::RANK_BITS;
 
-  for (genvar n = 0; n < INPUTS; n = n + 1) begin : g_grant
-    assign grant_o[n] = request_i[n] && (request_i & ~({INPUTS{1'b1}} << n)) == '0;
+  wire [INPUTS-1:0] waiting = request_i & ~grant_o;
+  wire [INPUTS-1:0] lowest_waiting;
+
+  for (genvar n = 0; n < INPUTS; n = n + 1) begin : g_input
+    assign lowest_waiting[n] = waiting[n] && (waiting & ~({INPUTS{1'b1}} << n)) == '0;
+  end
+
+  always_ff @(posedge clk_i) begin
+    if (waiting != '0) grant_o <= lowest_waiting;
+    if (rst_i) grant_o <= '0;
   end
 
   // At most one input is valid, so an OR is a multiplexer.

@@ -65,11 +65,20 @@ module sorter_port #(
     end
   end
 
-  wire [4:0] first_query = rank_pkg::BEAT_QUERIES[4:0] * {2'b0, beat_q[31:ROW_BITS]};
+  // {whether there is one, query} at a place in a group. The last group may be short. This is a table,
+  // and so one LUT a bit, where a product might become a DSP.
+  function automatic logic [QUERY_BITS:0] query_at(input logic [31-ROW_BITS:0] group, input int place);
+    query_at = '0;
+    for (int query = 0; query < QUERIES; query = query + 1)
+      if (query / rank_pkg::BEAT_QUERIES == $signed(32'(group)) && query % rank_pkg::BEAT_QUERIES == place)
+        query_at = {1'b1, query[QUERY_BITS-1:0]};
+  endfunction
 
   for (genvar n = 0; n < FILTERS; n = n + 1) begin : g_filter
-    localparam int OFFSET = n;
-    wire [4:0] query = first_query + OFFSET[4:0];
+    wire                  has_query;
+    wire [QUERY_BITS-1:0] query;
+
+    assign {has_query, query} = query_at(beat_q[31:ROW_BITS], n);
 
     sorter_filter #(.KEYS(KEYS), .QUERIES(QUERIES)) u_filter (
         .clk_i,
@@ -79,8 +88,8 @@ module sorter_port #(
         .limit_query_i,
         .limit_i,
         .has_room_o(has_room[n]),
-        .valid_i   (has_keys_q && query < QUERIES[4:0]),  // the last group may be short
-        .query_i   (query[QUERY_BITS-1:0]),
+        .valid_i   (has_keys_q && has_query),
+        .query_i   (query),
         .row_i     (beat_q[ROW_BITS-1:0]),
         .keys_i    (beat_q[32+KEY_BITS*rank_pkg::BEAT_LANES*n+:KEY_BITS*KEYS]),
         .request_o (request_o[n]),

@@ -1,6 +1,6 @@
 """A cocotb bench for the Verilog that Vitis makes of a scan unit, with stalls on every port.
 
-VECTORS names the folder that `make build/NAME/vectors` writes. UNIT is the unit's number, FIRST_LANE
+VECTORS names the folder that sim/csim/vectors.py writes. UNIT is the unit's number, FIRST_LANE
 its first lane's, and ADDRESS_REGISTERS lists where its control port takes each bank's address.
 """
 

@@ -14,8 +14,8 @@ from cocotbext.axi import AxiStreamBus, AxiStreamFrame, AxiStreamSink, AxiStream
 from numpy.typing import NDArray
 
 from facesieve.golden import sorter as golden
-from facesieve.golden.sorter import KEY_MAX, KEY_MIN
-from sim.rtl.jobs import Job, pack
+from facesieve.golden.sorter import BEAT_QUERIES, KEY_MAX, KEY_MIN, ROW_BITS
+from sim.rtl.jobs import BEAT, Job, pack
 
 bench_test = cocotb.test(timeout_time=200, timeout_unit="us")  # 50,000 clocks, so a hang fails
 
@@ -164,6 +164,26 @@ async def a_cursor_resumes_at_its_own_row(dut: Any) -> None:
 
 
 @bench_test
+async def slots_that_belong_to_no_query_are_ignored(dut: Any) -> None:
+    bench = await Bench.start(dut)
+    job = bench.job(bench.keys(high=0))
+    for beats in job.units:
+        fields = beats.view(BEAT)[:, 0]
+        queries = BEAT_QUERIES * (fields["head"][:, None] >> ROW_BITS) + np.arange(BEAT_QUERIES)
+        fields["keys"][queries >= bench.queries] = KEY_MAX
+    await bench.check(job)
+
+
+@bench_test
+async def the_end_beat_has_no_keys(dut: Any) -> None:
+    bench = await Bench.start(dut)
+    job = pack(bench.keys(3), bench.lanes, bench.queries, sequence=5)  # which would read as row 5
+    for beats in job.units:
+        beats.view(BEAT)["keys"][-1] = KEY_MAX
+    await bench.check(job)
+
+
+@bench_test
 async def back_to_back_jobs(dut: Any) -> None:
     """Each job's keys lie below those before, so a stale entry or floor would show."""
     bench = await Bench.start(dut, stalls=False)
@@ -212,7 +232,7 @@ async def a_unit_on_another_job_is_reported(dut: Any) -> None:
 @bench_test
 async def the_trailer_counts_clocks_and_stalls(dut: Any) -> None:
     bench = await Bench.start(dut, stalls=False)
-    busy = bench.job(np.sort(bench.keys(20 * sum(bench.lanes))))  # more than the filters' FIFOs hold
+    busy = bench.job(np.sort(bench.keys(30 + 15 * sum(bench.lanes))))  # more than the filters' FIFOs hold
     stalls, clocks = divmod((await bench.check(busy))[-1], 2**32)
     assert clocks - stalls <= len(busy.units[0]) <= clocks
     assert stalls > 0

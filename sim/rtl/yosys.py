@@ -1,4 +1,4 @@
-"""What Yosys can say about the sorter: its size on UltraScale+, and bounded formal checks."""
+"""What Yosys can say about the sorter: its size on UltraScale+, a netlist to route, and formal checks."""
 
 import json
 import re
@@ -13,16 +13,20 @@ from sim.rtl import SOURCES
 CHECKS = Path(__file__).with_name("checks")
 
 
-def _yosys(sources: Sequence[Path], options: str, script: str, folder: str) -> None:
+def _yosys(sources: Sequence[Path], options: str, script: str, folder: str | Path) -> None:
     files = " ".join(f'"{source}"' for source in sources)
     commands = f"read_verilog -sv {options} {files}; {script}"
     subprocess.run(["yosys", "-qq", "-p", commands], cwd=folder, check=True)
 
 
+def _set(parameters: Mapping[str, int]) -> str:
+    settings = " ".join(f"-set {name} {value}" for name, value in parameters.items())
+    return f"chparam {settings} sorter"
+
+
 def count_cells(parameters: Mapping[str, int]) -> Counter[str]:
     """Synthesise the sorter, and count its primitives by type."""
-    settings = " ".join(f"-set {name} {value}" for name, value in parameters.items())
-    script = f"chparam {settings} sorter; synth_xilinx -family xcup -top sorter -noiopad -noclkbuf"
+    script = f"{_set(parameters)}; synth_xilinx -family xcup -top sorter -noiopad -noclkbuf"
     with TemporaryDirectory() as folder:
         _yosys(SOURCES, "", f"{script}; write_json netlist.json", folder)
         modules = json.loads(Path(folder, "netlist.json").read_text(encoding="utf-8"))["modules"]
@@ -38,8 +42,14 @@ def count_cells(parameters: Mapping[str, int]) -> Counter[str]:
     return count(next(name for name, module in modules.items() if "top" in module["attributes"]))
 
 
-def first_failure(check: str, clocks: int, witness: bool = False) -> int | None:
-    """The first clock on which any input can break checks/CHECK.sv, or None if none can within `clocks`.
+def synthesise_for_ecp5(parameters: Mapping[str, int], folder: Path) -> None:
+    """Write netlist.json, for nextpnr."""
+    script = f"{_set(parameters)}; synth_ecp5 -abc9 -nowidelut -top sorter -json netlist.json"
+    _yosys(SOURCES, "", script, folder)
+
+
+def first_failure(check: str, clocks: int | None = None, witness: bool = False) -> int | None:
+    """A clock on which some input breaks checks/CHECK.sv, or None if none can within `clocks`, or ever.
 
     With `witness`, the check also denies a state that it ought to reach, and so must fail.
     """
@@ -47,11 +57,12 @@ def first_failure(check: str, clocks: int, witness: bool = False) -> int | None:
     script = f"""hierarchy -top {check}; proc; flatten; memory_collect; memory_map; opt_clean; async2sync
         dffunmap; techmap; setundef -undriven -anyseq; aigmap; opt_clean; write_aiger -zinit check.aig"""
     options = "-formal -defer -DWITNESS" if witness else "-formal -defer"
+    engine = f"bmc3 -g -F {clocks}" if clocks else "orpos; pdr"
     with TemporaryDirectory() as folder:
         _yosys([*SOURCES, CHECKS / f"{check}.sv"], options, script.replace("\n", ";"), folder)
-        solve = ["yosys-abc", "-c", f"read check.aig; dc2; bmc3 -g -F {clocks}"]
+        solve = ["yosys-abc", "-c", f"read check.aig; dc2; {engine}"]
         log = subprocess.run(solve, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
-    if f"No output asserted in {clocks} frames" in log:
+    if f"No output asserted in {clocks} frames" in log or "Property proved" in log:
         return None
     if failure := re.search(r"was asserted in frame (\d+)", log):
         return int(failure[1])

@@ -1,29 +1,59 @@
+import re
+import shlex
 import subprocess
 from importlib.resources import files
 
 import numpy as np
 import pytest
+from pyslang.driver import Driver
 
 from sim.csim.capture import key_beats
 from sim.csim.simulator import build_named
-from sim.rtl import SOURCES
+from sim.rtl import ROOT, SOURCES
 
 NAMES = ("UNITS", "KEYS", "QUERIES", "DEPTH")
-SWEEP = [(1, 1, 2, 2), (2, 2, 2, 16), (3, 10, 3, 5), (3, 4, 6, 6), (1, 3, 16, 3), (2, 7, 4, 33)]
-sweep = pytest.mark.parametrize("parameters", [dict(zip(NAMES, row, strict=True)) for row in SWEEP], ids=str)
+SWEEP = [(1, 1, 2, 2), (3, 10, 3, 5), (3, 4, 6, 6), (1, 3, 16, 3), (2, 2, 4, 17)]
+BENCH_TESTS = re.findall(r"@bench_test\nasync def (\w+)", (ROOT / "sim/rtl/bench_sorter.py").read_text())
 
 
-@sweep
-def test_sorter_matches_the_golden_model(cocotb_bench, parameters):
-    cocotb_bench("bench_sorter", SOURCES, "sorter", parameters)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(row, marks=pytest.mark.xdist_group(f"sorter{n}")) for n, row in enumerate(SWEEP)],
+    ids=lambda row: "-".join(map(str, row)),
+)
+def parameters(request):
+    return dict(zip(NAMES, request.param, strict=True))
 
 
-@sweep
-def test_lint_is_clean(parameters):
+@pytest.fixture(scope="module")
+def failures(cocotb_bench, parameters):
+    found = cocotb_bench("bench_sorter", SOURCES, "sorter", parameters)
+    assert list(found) == BENCH_TESTS
+    return found
+
+
+@pytest.mark.parametrize("name", BENCH_TESTS)
+def test_sorter_matches_the_golden_model(failures, name):
+    assert failures[name] is None
+
+
+def test_verilator_finds_nothing(parameters):
     settings = [f"-G{name}={value}" for name, value in parameters.items()]
     subprocess.run(
         ["verilator", "--lint-only", "-Wall", "--top-module", "sorter", *settings, *SOURCES], check=True
     )
+
+
+def test_slang_finds_nothing(parameters):
+    """slang implements all of the standard, so it stands in for Vivado's front end."""
+    settings = [f"-G{name}={value}" for name, value in parameters.items()]
+    slang = Driver()
+    slang.addStandardArgs()
+    command = ["slang", "-Weverything", "-Werror", "--top=sorter", *settings, *map(str, SOURCES)]
+    assert slang.parseCommandLine(shlex.join(command))
+    assert slang.processOptions()
+    assert slang.parseAllSources()
+    assert slang.runFullCompilation()
 
 
 def test_full_size_sorter_ranks_the_hls_keys_of_real_faces(cocotb_bench, tmp_path):
@@ -33,7 +63,8 @@ def test_full_size_sorter_ranks_the_hls_keys_of_real_faces(cocotb_bench, tmp_pat
     assert len(faces) > build.depth
     np.savez(tmp_path / "job.npz", settings, *units)
     job = {"SORTER_JOB": str(tmp_path / "job.npz")}
-    cocotb_bench("bench_sorter", SOURCES, "sorter", build.sorter_parameters, only="recorded_job", env=job)
+    failures = cocotb_bench("bench_sorter", SOURCES, "sorter", build.sorter_parameters, "recorded_job", job)
+    assert failures == {"recorded_job": None}
 
 
 @pytest.mark.parametrize("illegal", ["UNITS=4", "KEYS=11"])

@@ -11,7 +11,7 @@ from sim.rtl import ROOT
 @pytest.mark.parametrize("unit", [0, 1])
 def test_scan_unit_from_vitis_matches_the_golden_model(cocotb_bench, tmp_path, unit):
     kernel = f"facesieve_scan{unit}"
-    verilog = ROOT / "build" / "small" / "vitis" / kernel / "solution" / "syn" / "verilog"
+    verilog = ROOT / "build" / "small" / "vitis" / kernel / "project" / "solution" / "syn" / "verilog"
     if not verilog.is_dir():
         pytest.skip("needs the Verilog from `make csynth BUILD=small`")
     control = (verilog / f"{kernel}_control_s_axi.v").read_text(encoding="utf-8")
@@ -22,4 +22,5 @@ def test_scan_unit_from_vitis_matches_the_golden_model(cocotb_bench, tmp_path, u
         "FIRST_LANE": str(sum(build_named("small").lanes[:unit])),
         "ADDRESS_REGISTERS": " ".join(re.findall(r"ADDR_BANK\d+_DATA_0\s*=\s*\d+'h(\w+)", control)),
     }
-    cocotb_bench("bench_scan", sorted(verilog.glob("*.v")), kernel, env=env, includes=[verilog])
+    failures = cocotb_bench("bench_scan", sorted(verilog.glob("*.v")), kernel, env=env, includes=[verilog])
+    assert failures == {"keys_match_the_golden_model": None}

@@ -15,9 +15,9 @@ module array_check (
 
   localparam int DEPTH = 3;
 
-  // Three free bits of 64: both ends of the comparator, and its middle.
-  function automatic logic [63:0] spread(input logic [2:0] bits);
-    spread = {bits[2], 30'd0, bits[1], 31'd0, bits[0]};
+  // Three free bits: both ends of the comparator, and its middle.
+  function automatic logic [rank_pkg::RANK_BITS-1:0] spread(input logic [2:0] bits);
+    spread = {bits[2], 21'd0, bits[1], 21'd0, bits[0]};
   endfunction
 
   logic [1:0] step_q = '0;  // reset, clear query 1, clear query 0, run
@@ -42,7 +42,7 @@ module array_check (
     high_q    <= {high_q, high};
   end
 
-  wire [63:0] rank_out;
+  wire [rank_pkg::RANK_BITS-1:0] rank_out;
   wire query_out;
 
   sorter_array #(.QUERIES(2), .DEPTH(DEPTH)) u_array (
