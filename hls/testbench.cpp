@@ -1,5 +1,5 @@
 // Vitis's testbench for one kernel: -DTEST_FEED, -DTEST_SCAN -DUNIT=n or -DTEST_WRITE.
-// Its argument is the folder that `make build/NAME/vectors` writes.
+// Its argument is the folder that sim/csim/vectors.py writes.
 #include "testbench.h"
 
 #if defined(TEST_FEED)

@@ -39,11 +39,6 @@ build/%/checked: build/%/parameters.h $(CSIM_SOURCES) $(AP_TYPES)/ap_int.h | too
 	$(CXX) $(CSIM_FLAGS) -isystem $(AP_TYPES) -fsanitize=address,undefined -fno-sanitize-recover=all \
 	  -fno-sanitize=shift-base sim/csim/checked.cpp sim/csim/process.cpp -o $@
 
-# What hls/testbench.cpp reads, for co-simulation.
-build/%/vectors: build/%/parameters.h $(wildcard sim/csim/*.py host/facesieve/golden/*.py)
-	$(BIN)/python -m sim.csim.vectors $* $@
-	touch $@
-
 .PHONY: csim
 csim: $(CSIM_BUILDS:%=build/%/libcard.so) ## compile every build's HLS source and sorter for simulation
 

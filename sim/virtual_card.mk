@@ -1,4 +1,4 @@
-# Real XRT and PYNQ with no card: on the virtual card, or on Vitis's hardware emulation.
+# Real XRT and PYNQ with no card. bitstreams/vitis.mk runs them on Vitis's hardware emulation too.
 XRT          := build/xrt
 PYNQ_VENV    := build/pynq
 XRT_FLAGS     = -std=c++17 -shared -fPIC -fvisibility=hidden -pthread -isystem $(XRT)/source \
@@ -38,19 +38,10 @@ RUN_PATH = PATH="$(abspath $(RUN_VENV))/bin:$$PATH"
 CHECK    = facesieve bench --engine card --driver $(or $(DRIVER),xrt)
 DEMO     = $(if $(filter pynq,$(DRIVER)),$(CHECK) --rows 10000,facesieve demo --engine card)
 
-.PHONY: virtual-card hw-emu installed-xrt
+.PHONY: virtual-card
 virtual-card: $(RUN_OK) $(VIRTUAL_CARD) $(VIRTUAL_XCLBIN) ## run the demo, or RUN="python app.py", through XRT on a virtual card
 	$(RUN_PATH) python -m sim.virtual_card --cards $(or $(CARDS),1) --fault $(or $(FAULT),none) \
 	  $(VIRTUAL_XCLBIN) $(or $(RUN),$(DEMO))
-
-installed-xrt: vitis
-	@test -n "$$XILINX_XRT" || { echo "Hardware emulation needs XRT: source /opt/xilinx/xrt/setup.sh" >&2; exit 1; }
-
-EMULATED := build/small/hw_emu
-hw-emu: installed-xrt $(EMULATED)/facesieve.xclbin $(EMULATED)/emconfig.json $(RUN_OK) ## check a tiny search, or RUN, in Vitis's hardware emulation
-	$(RUN_PATH) XCL_EMULATION_MODE=hw_emu EMCONFIG_PATH=$(abspath $(EMULATED)) \
-	  SDACCEL_EM_RUN_DIR=$(abspath $(EMULATED)) FACESIEVE_XCLBIN=$(abspath $(EMULATED))/facesieve.xclbin \
-	  $(or $(RUN),$(CHECK) --rows 96 --dim 128 --queries 2 --repeats 1)
 
 TEST_NEEDS += $(VIRTUAL_CARD) $(PYNQ_VENV)/pynq.ok build/small/virtual/facesieve.xclbin \
               build/u280-int8/virtual/facesieve.xclbin

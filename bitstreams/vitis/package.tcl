@@ -1,7 +1,7 @@
 # Packages the sorter, inside its generated wrapper, as a free-running Vitis kernel.
 set kernel facesieve_sort
 set ip [file normalize $kernel/ip]
-file delete -force $kernel
+file delete -force $ip $kernel/project $kernel/kernel.xml
 
 create_project packager $kernel/project -part $::env(PART)
 add_files -norecurse [concat [lsort [glob $::env(HLS)/rtl/*.sv]] [list $kernel.v]]

@@ -1,10 +1,12 @@
-"""Turns a build.toml into what Vitis reads: `python -m bitstreams.vitis.settings TOML FOLDER`."""
+"""Turns a build.toml into what Vitis reads: `python -m bitstreams.vitis.settings TOML FOLDER [BOARD]`."""
 
 import sys
 from pathlib import Path
 
 from facesieve.engines.card.boards import find_board
 from facesieve.engines.card.build import SORTER, Build
+from facesieve.errors import EngineError
+from sim.csim.parameters import header
 from sim.model.boards import stream_bits
 
 
@@ -88,15 +90,28 @@ def sorter_wrapper(build: Build) -> list[str]:
 
 
 def write_settings(build: Build, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+    """A file that would not change keeps its time, so that Make does not start hours of work again."""
     origin = f"Generated from bitstreams/{build.name}/build.toml."
-    for name, comment, lines in (
-        ("link.cfg", "#", link_settings(build)),
-        (f"{SORTER}.v", "//", sorter_wrapper(build)),
-        ("settings.mk", "#", make_settings(build)),  # last, as Make takes it to stand for all three
-    ):
-        (folder / name).write_text("\n".join([f"{comment} {origin}", *lines, ""]), encoding="utf-8")
+    files = {
+        "parameters.h": header(build),
+        "build.json": build.to_json(),
+        "link.cfg": "\n".join([f"# {origin}", *link_settings(build), ""]),
+        f"{SORTER}.v": "\n".join([f"// {origin}", *sorter_wrapper(build), ""]),
+        "settings.mk": "\n".join([f"# {origin}", *make_settings(build), ""]),
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        path = folder / name
+        if not path.exists() or path.read_text(encoding="utf-8") != text:
+            path.write_text(text, encoding="utf-8")
+
+
+def main(toml: str, folder: str, board: str | None = None) -> None:
+    try:
+        write_settings(Build.from_toml(toml, board), Path(folder))
+    except EngineError as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":
-    write_settings(Build.from_toml(sys.argv[1]), Path(sys.argv[2]))
+    main(*sys.argv[1:])

@@ -4,6 +4,7 @@ import subprocess
 import pytest
 
 from bitstreams.vitis.settings import write_settings
+from facesieve.engines.card.boards import BOARDS
 from sim.csim.simulator import BUILDS, build_named
 from sim.rtl import SOURCES
 
@@ -30,19 +31,27 @@ def test_link_settings_of_the_small_build(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("board", BOARDS)
 @pytest.mark.parametrize("name", BUILDS)
-def test_each_master_has_a_channel_and_no_stream_skips_an_slr(name, tmp_path):
-    build = build_named(name)
+def test_each_master_has_a_channel_and_no_stream_skips_an_slr(name, board, tmp_path):
+    build = build_named(name, board)
     write_settings(build, tmp_path)
     text = (tmp_path / "link.cfg").read_text()
     assert sorted(map(int, re.findall(r"HBM\[(\d+)\]", text))) == list(range(build.lane_count + 2))
     slr = {unit: int(number) for unit, number in re.findall(r"slr=(\w+):SLR(\d)", text)}
     assert sorted(slr) == sorted(re.findall(r"nk=\w+:1:(\w+)", text))
     links = re.findall(r"stream_connect=(\w+)\.\w+:(\w+)\.", text)
-    assert {abs(slr[source] - slr[sink]) for source, sink in links} == {0, 1}
+    assert {abs(slr[source] - slr[sink]) for source, sink in links} <= {0, 1}
+    assert max(slr.values()) < (2 if board == "u50" else 3)
 
 
-@pytest.mark.parametrize("name", ["small", "u280-int8"])
+def test_the_middle_build_sits_in_one_slr(tmp_path):
+    write_settings(build_named("one-slr"), tmp_path)
+    placed = re.findall(r"slr=facesieve_(\w+)_1:(\w+)", (tmp_path / "link.cfg").read_text())
+    assert dict(placed) == dict.fromkeys(("feed", "scan0", "write", "sort"), "SLR0")
+
+
+@pytest.mark.parametrize("name", ["small", "one-slr", "u280-int8"])
 def test_the_wrapper_has_just_the_linked_streams_and_fits_the_sorter(name, tmp_path):
     write_settings(build_named(name), tmp_path)
     wrapper = tmp_path / "facesieve_sort.v"
