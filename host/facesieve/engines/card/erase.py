@@ -33,10 +33,9 @@ def erase(xclbin: str, index: int, driver: str = "xrt", patience: float = PATIEN
     with closing(Device(_take(xclbin, index, driver, patience))) as device:
         size = device.build.bank_mib << 20
         for bank in range(device.build.result_bank + 1):
-            buffer = device.allocate(bank, size)
-            buffer.host[:] = 0
-            buffer.to_device(0, size)
-            buffer.free()
+            zeros = device.allocate(bank, size)
+            zeros.to_device(0, size)
+            zeros.free()
 
 
 def main() -> None:

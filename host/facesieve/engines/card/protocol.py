@@ -45,7 +45,8 @@ class Driver(Protocol):
     build: Build
     timeout: float  # seconds to allow a pass, unless the user says otherwise
 
-    def allocate(self, bank: int, size: int) -> Memory: ...
+    def allocate(self, bank: int, size: int) -> Memory:
+        """The host's side starts as zeros. The card's may not be read until it has been written."""
 
     def prepare(self, kernel: Kernel, memories: Sequence[Any]) -> Launch:
         """`memories` has one of this driver's own for each of the kernel's ports."""

@@ -30,8 +30,10 @@ class XrtMemory:
         # XRT's buffer does not keep its device open. If it outlived that, as in a traceback, it would be
         # freed through a dead handle, and opening another card could fail with "id mismatch".
         self._device = device
+        host = np.frombuffer(self.bo.map(), np.uint8)
+        host[:] = 0  # it comes from malloc, so it may hold old features, which would go to HBM as padding
         # pyxrt's view does not keep the buffer alive. An array made from this object does.
-        self.__array_interface__ = np.frombuffer(self.bo.map(), np.uint8).__array_interface__
+        self.__array_interface__ = host.__array_interface__
 
     def sync(self, to_device: bool, start: int, stop: int) -> None:
         # From 2.16 on, XRT drops the result of the driver's sync. Only errno shows that stale data remains.

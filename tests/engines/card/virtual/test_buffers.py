@@ -20,6 +20,14 @@ def test_the_driver_is_the_real_library(engine, driver):
     assert "libxrt_core.so" in Path("/proc/self/maps").read_text()
 
 
+def test_a_new_buffer_has_nothing_from_the_heap(engine):
+    for _ in range(3):
+        buffer = engine.devices[0].allocate(0, 20_000)
+        assert not buffer.host.any()
+        buffer.host[:] = 7
+        buffer.free()
+
+
 def test_only_a_sync_moves_data(engine):
     buffer = engine.devices[0].allocate(0, 8192)
     for value, start, stop in ((1, 0, 8192), (7, 4096, 4100)):

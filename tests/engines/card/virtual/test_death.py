@@ -26,7 +26,6 @@ KERNELS = 5  # of a pass, in the full builds
 FILL = f"""
 buffers = [device.allocate(bank, 4096) for bank in range(device.build.result_bank + 1)]
 for buffer in buffers:
-    buffer.host[:] = 0
     buffer.host[1024:1152] = list({SECRET})
     buffer.to_device(0, 4096)
 """

@@ -38,10 +38,18 @@ def test_auto_answers_a_fault_on_the_cpu(fault, panel, open_card):
     with pytest.warns(RuntimeWarning, match=FAULTS[fault]) as warned:
         first, second = twins.check(), twins.check()
     said = [str(each.message) for each in warned if each.category is RuntimeWarning]
-    assert said[-1] == f"searching on the CPU: {first.fallback}"
-    assert [text[:29] for text in said[:-1]] == ["the gallery may remain in HBM"] * (fault == "failed_dma")
+    assert said == [f"searching on the CPU: {first.fallback}"]
     assert first.engine == second.engine == "cpu"
     assert first.fallback == second.fallback
+
+
+def test_auto_warns_of_rows_that_it_cannot_erase(panel, open_card):
+    twins = Twins(AutoEngine(open_card))
+    twins.check()
+    panel.inject("failed_dma")
+    with pytest.warns(RuntimeWarning) as warned:
+        assert twins.check().engine == "cpu"
+    assert any("the gallery may remain in HBM" in str(each.message) for each in warned)
 
 
 def lose_a_lane(panel, _):
