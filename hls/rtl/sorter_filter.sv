@@ -84,8 +84,14 @@ module sorter_filter #(
   // Four more beats can arrive after has_room_o falls. One slot is being read, and one is the free one.
   localparam int PAUSE_LEVEL = SLOTS - 6;
 
-  (* ram_style = "distributed" *) logic [     KEYS-1:0] masks_q[0:SLOTS-1];
-  (* ram_style = "distributed" *) logic [BEAT_BITS-1:0] beats_q[0:SLOTS-1];
+  (* ram_style = "distributed" *) logic [     KEYS-1:0] masks_q [0:SLOTS-1];
+  (* ram_style = "distributed" *) logic [LANE_BITS-1:0] counts_q[0:SLOTS-1];
+  (* ram_style = "distributed" *) logic [BEAT_BITS-1:0] beats_q [0:SLOTS-1];
+
+  function automatic logic [LANE_BITS-1:0] count(input logic [KEYS-1:0] bits);
+    count = '0;
+    for (int lane = 0; lane < KEYS; lane = lane + 1) count = count + LANE_BITS'(bits[lane]);
+  endfunction
 
   logic [SLOT_BITS-1:0] written_q, read_q;
   wire  [SLOT_BITS-1:0] level = written_q - read_q;
@@ -94,8 +100,9 @@ module sorter_filter #(
   assign has_room_o = level < PAUSE_LEVEL[SLOT_BITS-1:0];
 
   always_ff @(posedge clk_i) begin
-    masks_q[written_q] <= survivors_q;
-    beats_q[written_q] <= compared_q;
+    masks_q[written_q]  <= survivors_q;
+    counts_q[written_q] <= count(survivors_q);
+    beats_q[written_q]  <= compared_q;
   end
 
   always_ff @(posedge clk_i) begin
@@ -103,9 +110,11 @@ module sorter_filter #(
     if (rst_i) written_q <= '0;
   end
 
-  // Stage 4: strike off the oldest beat's survivors, lowest lane first.
+  // Stage 4: strike off the oldest beat's survivors, lowest lane first. Counting them beforehand keeps
+  // the search for the next one out of the decision to fetch another beat.
 
   logic [     KEYS-1:0] pending_q;
+  logic [LANE_BITS-1:0] left_q;
   logic [SLOT_BITS-1:0] slot_q;
 
   // These are loops and not arithmetic, so that they become a few levels of LUTs and no carry chain.
@@ -119,17 +128,18 @@ module sorter_filter #(
       without_lowest[lane] = bits[lane] && (bits & ~({KEYS{1'b1}} << lane)) != '0;
   endfunction
 
-  wire [KEYS-1:0] rest = without_lowest(pending_q);
-  wire next_beat = !request_o || (grant_i && rest == '0);
+  wire next_beat = !request_o || (grant_i && left_q == LANE_BITS'(1'b1));
 
   always_ff @(posedge clk_i) begin
     if (next_beat) begin
       request_o <= queued;
       pending_q <= masks_q[read_q];
+      left_q    <= counts_q[read_q];
       slot_q    <= read_q;
       if (queued) read_q <= read_q + 1'b1;
     end else if (grant_i) begin
-      pending_q <= rest;
+      pending_q <= without_lowest(pending_q);
+      left_q    <= left_q - 1'b1;
     end
     if (rst_i) begin
       request_o <= 1'b0;

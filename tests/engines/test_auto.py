@@ -1,4 +1,4 @@
-"""Choosing an engine, and sharing work between a card and the CPU. Faults are in on_virtual_card.py."""
+"""Choosing an engine, and sharing work between a card and the CPU. Faults are in card/virtual/."""
 
 import math
 import subprocess
