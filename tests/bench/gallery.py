@@ -264,9 +264,8 @@ def beside(folder):
             times.append(seconds(lambda: gallery.search(query)))
             time.sleep(0.005)
         assert not any(process.exitcode for process in processes)
-        print(
-            f"{title}: {len(times)} queries, median {median(times) * 1e3:.0f} ms, worst {max(times) * 1e3:.0f}"
-        )
+        typical, worst = median(times) * 1e3, max(times) * 1e3
+        print(f"{title}: {len(times)} queries, median {typical:.0f} ms, worst {worst:.0f} ms")
 
     def removals(first):
         return lambda other: [other.remove(id) for id in names(first, first + 300)]

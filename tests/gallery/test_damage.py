@@ -170,6 +170,12 @@ def test_a_damaged_subject_does_not_infect_the_next_row_of_that_subject(folder, 
     assert len(gallery.search(rows[0], None, per_subject=True)[0]) == 128
 
 
+def test_a_removal_says_that_damage_may_hide_rows_from_it(folder, caplog):
+    flip(next(folder.glob("labels-*")), 2 * layout.LABELS.itemsize + layout.LABELS.fields["subject"][1])
+    assert fs.Gallery.open(folder).remove(subjects="s2!") == 0
+    assert "has rows with damaged labels" in caplog.text
+
+
 def test_the_command_line_repairs(folder, capsys):
     from facesieve.cli import run
 

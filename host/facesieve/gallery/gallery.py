@@ -310,6 +310,9 @@ class Gallery(BaseGallery):
                     snapshot.verify(piece, features_too=False)
                 rows = np.flatnonzero(self._scanner.mask(snapshot, where, rows if named else None))
             transaction.remove(rows)
+            if self._labels_unverified:
+                self._labels_unverified = False
+                audit.warn_of_nameless_rows(transaction.snapshot)
             return len(rows)
 
         return self._write(erase)
@@ -410,6 +413,7 @@ class Gallery(BaseGallery):
             raise
         state = store.latest.state
         self.path: Path | None = store.files.path
+        self._labels_unverified: bool = self.path is not None
         self.dim, self.metric, self.s, self.c = state.dim, state.metric, state.s, state.c
         return self
 

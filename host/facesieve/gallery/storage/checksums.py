@@ -4,12 +4,14 @@ A checksum is never zero, so an erased row fails too. It does not depend on wher
 """
 
 from hashlib import shake_128
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from facesieve.native.jit import inline, kernel, routine
 from facesieve.native.memory import Pointer, pointer
+
+Word = np.uint64
 
 BLANK = b"[null,null,{}]"  # the record of a row that has none
 DAMAGED = -1
@@ -25,13 +27,13 @@ _NEWLINE = ord("\n")
 
 
 @inline
-def _stir(total: int, word: int) -> int:
+def _stir(total: Word, word: Word) -> Word:
     total = (np.uint64(total) ^ np.uint64(word)) * _ODD
     return total ^ total >> _HALF
 
 
 @routine
-def _fold(total: int, data: Pointer, size: int) -> int:
+def _fold(total: Word, data: Pointer, size: int) -> Word:
     """Stir `size` bytes into a total. A block is summed first, as vectors can do at memory's speed."""
     words = pointer(data, np.uint64)
     count = size >> 3
@@ -51,12 +53,12 @@ def _fold(total: int, data: Pointer, size: int) -> int:
 
 
 @inline
-def _finish(total: int) -> int:
+def _finish(total: Word) -> np.uint32:
     return np.uint32(total >> _HALF) | np.uint32(1)
 
 
 @inline
-def _feature_sum(values: np.ndarray, scale: np.ndarray, offset: np.ndarray, row: int) -> int:
+def _feature_sum(values: np.ndarray, scale: np.ndarray, offset: np.ndarray, row: int) -> np.uint32:
     if not 0 <= row < values.shape[0]:
         return np.uint32(0)
     total = _stir(_stir(_ODD, pointer(scale, np.uint32)[row]), pointer(offset, np.uint32)[row])
@@ -78,7 +80,7 @@ def _span(column: np.ndarray, start: int, stop: int) -> _Span:
 
 
 @inline
-def _label_sum(id: int, labels: np.void, record: _Span, marks: _Span) -> int:
+def _label_sum(id: int, labels: Any, record: _Span, marks: _Span) -> np.uint32:
     if record.size < 0 or marks.size < 0:
         return np.uint32(0)
     total = _stir(_stir(_stir(_ODD, id), labels.subject), labels.group)

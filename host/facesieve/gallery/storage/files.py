@@ -26,8 +26,14 @@ class Published(NamedTuple):
 
 class Files(Protocol):
     path: Path | None
-    writers: Lock  # a write owns it, and a long read shares it
-    pins: Lock  # a compaction owns it, and whoever needs rows to keep their numbers shares it
+
+    @property
+    def writers(self) -> Lock:
+        """A write owns it, and a long read shares it."""
+
+    @property
+    def pins(self) -> Lock:
+        """A compaction owns it, and whoever needs rows to keep their numbers shares it."""
 
     def stamp(self) -> Hashable:
         """Something that changes with each commit. Every read asks twice, so it must be quick."""

@@ -81,9 +81,9 @@ class Snapshot:
         self.new_labels = self._array("new_labels")
         self.new_label_sums = self._array("new_label_sums")
 
-        # Each of these ends with a zero, which stands for all the rows past it.
-        self._gone = np.zeros(1, bool) if earlier is None else earlier._gone
-        self._last_update = np.zeros(1, np.int32) if earlier is None else earlier._last_update  # plus 1
+        # Each of these ends with a zero, which stands for all the rows past it. Updates count from 1 here.
+        self._gone: np.ndarray = np.zeros(1, bool) if earlier is None else earlier._gone
+        self._last_update: np.ndarray = np.zeros(1, np.int32) if earlier is None else earlier._last_update
         self._read_logs(replace(state, **_EMPTY_LOGS) if earlier is None else earlier.state)
 
     def __len__(self) -> int:

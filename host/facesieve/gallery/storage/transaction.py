@@ -170,14 +170,16 @@ class Transaction(Appender):
         entries = _laid_out(_lengths(lines), _lengths(marks) // MARK.itemsize)
         if subjects is not None:
             groups = self._groups(subjects)
-            entries["group"] = [groups[subject] for subject in subjects]
-            entries["subject"] = np.where(entries["group"], name_hashes(subjects), 0)
+            places = dict(zip(groups, range(len(groups)), strict=True))
+            own = np.fromiter(map(places.get, subjects), np.int64, count)
+            entries["group"] = np.array(list(groups.values()))[own]
+            entries["subject"] = np.append(0, name_hashes(list(groups)[1:]))[own]
         return Labelled(
             entries, np.frombuffer(b"".join(lines), np.uint8), np.frombuffer(b"".join(marks), MARK)
         )
 
-    def _groups(self, subjects: list[Name | None]) -> dict[Name | None, int]:
-        """The group number of each subject. A new subject gets a new one."""
+    def _groups(self, subjects: list[Name | None]) -> dict[Any, int]:
+        """The group number of None, and then of each subject. A new subject gets a new one."""
         groups: dict[Any, int] = {None: 0}
         unknown: list[Any] = [subject for subject in dict.fromkeys(subjects) if subject is not None]
         for one_each in (True, False):  # a subject may have millions of rows, and one is nearly always enough
