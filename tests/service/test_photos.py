@@ -117,6 +117,13 @@ def test_bad_photos_name_their_cause(staff):
     assert len(staff) == 0
 
 
+def test_a_large_photo_gives_the_same_feature(pipeline):
+    gallery, photo = fs.Gallery(192), picture(0, side=2100)
+    with in_thread(gallery, pipeline=pipeline) as url:
+        fs.connect(url, FULL).add(photo, 1)
+    assert np.array_equal(gallery.get(1).values, pipeline.features(photo).values)
+
+
 def test_no_options_and_no_damaged_form_fail_the_server(staff):
     chance = random.Random(0)
     names = "k subject subjects id ids tag where face replace per_subject max_distance features %FF".split()  # noqa: SIM905

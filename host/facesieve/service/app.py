@@ -61,6 +61,9 @@ class App:
                 call.release()
                 if isinstance(error, ReplacedError) and hasattr(call, "served"):
                     self._service.let_go(call.served)
+            except asyncio.CancelledError:  # the server is stopping, and has cut the connection
+                call.details["outcome"] = "unknown"
+                return None
             finally:
                 self._record(operation, call, status, time.perf_counter() - start)
             call.connection.starts_answer()
