@@ -177,6 +177,8 @@ def test_emulation_runs_a_program_in_its_environment(tree, with_vitis):
     ]
     assert "emconfigutil --platform xilinx_u55c" in calls
     assert "[Emulation]\ndebug_mode=gui\n" in (folder / "xrt.ini").read_text()
+    assert "v++" not in with_vitis("hw-emu", "BOARD=u55c", "RUN=true")[1]  # waveforms take no new link
+    assert "debug_mode" not in (folder / "xrt.ini").read_text()
 
 
 def test_emulation_passes_only_on_an_exact_result_from_the_card(tree, with_vitis):

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 SET_UP = "Install XRT, run `source /opt/xilinx/xrt/setup.sh`, and use the Python that XRT was built for"
 INSTALL = {"xrt": SET_UP, "pynq": "Install the `pynq` extra, in an environment of its own"}
 _FORCE_PROGRAM = "Runtime.force_program_xclbin"  # XRT takes any switch of xrt.ini from the environment too
+_BUFFERS_REMAIN = "not permitted"  # EPERM: XRT programs no card on which a buffer is still allocated
 
 # A card's kernels are held exclusively, so the engines of one process share what is open.
 _loaded: weakref.WeakValueDictionary[tuple[int, str, object], Driver] = weakref.WeakValueDictionary()
@@ -99,7 +100,7 @@ def _refusal(what: str, error: Exception) -> EngineError:
         )
     if "deadlock" in said:
         return CardHung(f"{what}. A kernel has hung on it. {RESET}")
-    if "not permitted" in said:
+    if _BUFFERS_REMAIN in said:
         return EngineError(f"{what}. A buffer on it is still allocated. End the process that had it last")
     if "not supported" in said:
         return EngineError(
@@ -126,6 +127,22 @@ def _reprogramming() -> Iterator[None]:
         del os.environ[_FORCE_PROGRAM]
 
 
+def _load(index: int, bitstream: Bitstream, driver: str, guarded: bool) -> Driver:
+    card = driver_class(driver)(index, bitstream)
+    with _reprogramming():
+        try:
+            card.load()
+        except DRIVER_ERRORS as error:
+            if _BUFFERS_REMAIN not in str(error).lower():
+                raise
+            gc.collect()  # an old traceback, say, may be all that holds them
+            card.load()
+    if guarded and not emulating():
+        keep_from_children()
+        post_guard(card, bitstream.path, index, driver)
+    return card
+
+
 def _open(index: int, shell: str, bitstream: Bitstream, driver: str, guarded: bool) -> Driver:
     name = f"card {index}"
     if reason := misfit(bitstream, shell):
@@ -135,20 +152,14 @@ def _open(index: int, shell: str, bitstream: Bitstream, driver: str, guarded: bo
     key = index, driver, bitstream.uuid
     if shared := _loaded.get(key):
         return shared
-    gc.collect()  # XRT will not program a card while an old traceback, say, holds one of its buffers
     if any(other[0] == index for other in _loaded):
         raise EngineError(
             f"{name} is open in this process with another bitstream or driver. Close that first"
         )
     try:
-        card = driver_class(driver)(index, bitstream)
-        with _reprogramming():
-            card.load()
-        if guarded and not emulating():
-            keep_from_children()
-            post_guard(card, bitstream.path, index, driver)
+        card = _load(index, bitstream, driver, guarded)
     except DRIVER_ERRORS as error:
-        card = error.__traceback__ = None  # or the error would keep the card open
+        error.__traceback__ = None  # or it would keep the card open
         raise _refusal(f"{name} did not take {bitstream.path}", error) from None
     _loaded[key] = card
     return card

@@ -30,7 +30,8 @@ class Machine:
         self._connection, theirs = Pipe()
         environment = install(Path(self._folder.name), XCLBIN, cards=2)
         environment[CONNECTION_VARIABLE] = str(theirs.fileno())
-        command = [PYTHONS[driver], "-m", "pytest", "-q", "-p", "no:cacheprovider", Path(__file__).parent]
+        options = ["-q", "-p", "no:cacheprovider", f"--basetemp={self._folder.name}/tmp"]
+        command = [PYTHONS[driver], "-m", "pytest", *options, Path(__file__).parent]
         with theirs, self._log.open("w") as log:
             self.process = subprocess.Popen(
                 command, env=environment, cwd=BUILT.parent, pass_fds=[theirs.fileno()], stdout=log, stderr=log
@@ -43,6 +44,9 @@ class Machine:
             return self._connection.recv()
         except (EOFError, OSError):
             return f"pytest ended with status {self.process.wait()}:\n{self._log.read_text()}"
+        except BaseException:  # a timeout, say. Its answer must not pass for the next test's.
+            self.close()
+            raise
 
     def close(self):
         self.process.kill()
