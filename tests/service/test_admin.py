@@ -33,6 +33,8 @@ def test_galleries_come_and_go_with_no_restart(server, tmp_path):
         assert (server.admin.galleries(), len(server.admin.gallery("south"))) == (["south", "北-1"], 2)
         assert metric(server.url, "facesieve_rows") == 8
 
+        for path, body in (("south?subject=ana", None), ("south", {"subjects": "ana"})):
+            assert send(f"{server.url}/galleries/{path}", body, method="DELETE")[0] == 422
         server.admin.delete("北-1")
         assert [path.name for path in tmp_path.iterdir()] == ["south"]
         assert metric(server.url, "facesieve_rows") == 2
@@ -48,7 +50,8 @@ def test_a_name_cannot_lead_out_of_the_folder(tmp_path, name):
     before = sorted(tmp_path.rglob("*"))
     with running(Galleries(folders=[tmp_path / "sites"])) as server:
         for method in ("PUT", "GET", "DELETE"):
-            assert send(f"{server.url}/galleries/{name}", {"dim": 8}, method=method)[0] in (404, 422)
+            body = {"dim": 8} if method == "PUT" else None
+            assert send(f"{server.url}/galleries/{name}", body, method=method)[0] in (404, 422)
     assert sorted(tmp_path.rglob("*")) == before
 
 

@@ -84,6 +84,10 @@ class App:
         if operation.writes:
             self._service.audit.open()  # or a write could leave no record
 
+        has_body = call.headers.get(b"content-length", b"0") != b"0" or b"transfer-encoding" in call.headers
+        if operation.method == "DELETE" and (query or has_body):  # ?subject=ana must not erase a gallery
+            raise InputError("DELETE takes no options: POST remove erases some of a gallery's rows")
+
         arguments = [await _message(operation, call, query, receive)] if operation.takes else []
         with _place_in_queue(operation, call):
             answer = await operation.run(call, *arguments)

@@ -31,6 +31,7 @@ _SLICE, _LARGE_K_SLICE = 48, 12  # queries
 _SLICED_AT_ONCE = 2  # requests of several slices; the rest wait their turn
 _QUICK_LABELS, _BULK_LABELS = 1 << 19, 1 << 20  # bytes in a pass. Decoding them holds up other threads.
 _TINY_VALUES = 1 << 22  # rows × dimension × queries
+_TINY_HITS = 1024
 FRESH_SECONDS = 1.0  # for so long, a search that worked vouches for the next
 
 
@@ -68,7 +69,7 @@ class Batcher:
                 return keep(self._scanner.scan(SMALL, [asked])[0])
         self._space.check(asked.queries, "query")  # or a bad one would fail the pass that it shares
         with suppress(OverAllowance):
-            if count <= asked.most == _SLICE:
+            if count <= _SLICE and asked.most == _SLICE:  # one slice, and no large k
                 return keep(await self._quick.ask(asked))
         async with self._turns if count > asked.most else nullcontext():
             return await self._answer_in_slices(asked, keep)
@@ -97,9 +98,10 @@ class Batcher:
 
     def _is_tiny(self, asked: Slice) -> bool:
         """Only a CPU's search is sure never to wait."""
-        if not (self._on_cpu and len(asked.queries) <= asked.most == _SLICE):
+        if not self._on_cpu:
             return False
-        return len(self._gallery) * self._gallery.dim * len(asked.queries) <= _TINY_VALUES
+        rows, count = len(self._gallery), len(asked.queries)
+        return count * rows * self._space.width <= _TINY_VALUES and count * min(asked.k, rows) <= _TINY_HITS
 
     def _scan_bulk(self, batch: list[Slice]) -> list[Any]:
         lone = len(batch) == 1 and len(batch[0].queries) == 1
