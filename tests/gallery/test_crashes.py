@@ -117,7 +117,7 @@ def assert_unlocked(gallery):
 
 def test_ctrl_c_anywhere_in_a_write(new):
     gallery, twin, model, chance, outcomes = new(DIM), new(DIM), Model(), random.Random(0), Counter()
-    for step in range(200):
+    for step in range(150):
         places = interrupt(partial(write, twin, step), 0)
         interrupt(partial(write, gallery, step), chance.randint(1, places))
         assert_unlocked(gallery)

@@ -170,21 +170,35 @@ def test_a_damaged_subject_does_not_infect_the_next_row_of_that_subject(folder, 
     assert len(gallery.search(rows[0], None, per_subject=True)[0]) == 128
 
 
-def test_a_removal_says_that_damage_may_hide_rows_from_it(folder, caplog):
+def test_a_removal_that_damage_may_have_hidden_a_row_from_is_no_success(folder):
     flip(next(folder.glob("labels-*")), 2 * layout.LABELS.itemsize + layout.LABELS.fields["subject"][1])
-    assert fs.Gallery.open(folder).remove(subjects="s2!") == 0
-    assert "has rows with damaged labels" in caplog.text
+    gallery = fs.Gallery.open(folder)
+    for count in (1, 0):
+        with pytest.raises(fs.StorageError, match=f"{count} rows were erased, but .* damaged labels"):
+            gallery.remove(subjects=["s1!", "s2!"])
+    assert (gallery.repair(), gallery.remove(subjects="s2!"), b"s2!" in all_bytes(folder)) == (1, 0, False)
+
+
+def test_one_rows_damaged_labels_do_not_keep_anothers_record(folder):
+    for row in (0, 100):
+        flip(
+            next(folder.glob("labels-*")),
+            row * layout.LABELS.itemsize + layout.LABELS.fields["text_stop"][1] + 2,
+        )
+    with pytest.raises(fs.StorageError, match="1 rows were erased"):
+        fs.Gallery.open(folder).remove(1100)
+    assert b"s100!" not in all_bytes(folder)
 
 
 def test_the_command_line_repairs(folder, capsys):
     from facesieve.cli import run
 
-    flip(next(folder.glob("heads-*")), 0, 2)  # an id, so that the row cannot be named
     flip(next(folder.glob("values-*")), 7 * 64)
     flip(next(folder.glob("values-*")), 9 * 64)
     assert run(["check", str(folder)]) == 1
     assert "id 1007, id 1009" in capsys.readouterr().out
     assert not run(["remove", str(folder), "--id", "1007"])
+    flip(next(folder.glob("heads-*")), 0, 2)  # an id, so that the row cannot be named
     assert not run(["check", str(folder), "--repair"])
     assert "Erased 2 damaged rows" in capsys.readouterr().err
     assert sorted(set(range(1000, 1128)) - set(fs.Gallery.open(folder).ids.tolist())) == [1000, 1007, 1009]

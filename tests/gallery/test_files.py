@@ -85,9 +85,13 @@ def test_destroy_erases_beneath_those_who_have_it_open(tmp_path, rows):
     assert (list(tmp_path.iterdir()), any(mapping[:])) == ([], False)
     with pytest.raises(ReplacedError):
         gallery.search(rows[0])
-    (tmp_path / "values-0123456789abcdef").touch()
     with pytest.raises(fs.StorageError, match="is not a gallery"):
         fs.Gallery.destroy(tmp_path)
+    gallery = fs.Gallery.create(tmp_path / "b", 16)
+    gallery.add(rows[:9])
+    (tmp_path / "b" / "state").unlink()  # as a `destroy` that was cut off leaves it
+    fs.Gallery.destroy(tmp_path / "b")
+    assert not list(tmp_path.iterdir())
 
 
 def mapped(path):

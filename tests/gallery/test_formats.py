@@ -127,6 +127,15 @@ def test_a_migration_on_a_full_disk_leaves_format_1_as_it_was(tmp_path, monkeypa
     assert all_bytes(folder) == before
 
 
+@pytest.mark.parametrize("readonly", [True, False])
+def test_a_backup_of_format_1_put_into_a_migrated_folder_is_not_deleted(tmp_path, readonly):
+    fs.Gallery.open(unpack("format1.zip", "floats", tmp_path)).close()
+    before = all_bytes(folder := unpack("format1.zip", "floats", tmp_path))
+    with pytest.raises(fs.StorageError, match="into an empty folder"):
+        fs.Gallery.open(folder, readonly)
+    assert all_bytes(folder) == before
+
+
 def test_a_copy_of_format_1_does_not_outlive_its_folder(tmp_path):
     folder = unpack("format1.zip", "floats", tmp_path)
     reader = fs.Gallery.open(folder, readonly=True)

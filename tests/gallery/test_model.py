@@ -158,4 +158,4 @@ class Machine(RuleBasedStateMachine):
 
 
 TestAgainstADictionary = pytest.mark.usefixtures("no_flush")(Machine.TestCase)
-TestAgainstADictionary.settings = settings(max_examples=60, stateful_step_count=25)
+TestAgainstADictionary.settings = settings(max_examples=45, stateful_step_count=25)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import facesieve as fs
+from facesieve.gallery.storage.store import Store
 from facesieve.golden import search as golden
 from facesieve.sieve import axes
 from tests.bench import data
@@ -67,6 +68,18 @@ def test_old_axes_are_gone_when_an_eighth_of_the_rows_is(tmp_path, faces, monkey
     assert centre not in all_bytes(tmp_path)
     assert not sketches & set(tmp_path.iterdir())
     assert scanned(gallery, faces).axes.rows == 3499
+
+
+def test_the_next_writer_replaces_axes_that_an_interrupted_removal_has_left(tmp_path, faces, monkeypatch):
+    gallery = fs.Gallery.create(tmp_path, DIM)
+    gallery.add(faces[:1200])
+    (old,) = tmp_path.glob("axes-*")
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "_tidy", lambda _: None)
+        gallery.remove(range(200))
+    assert old.exists()
+    fs.Gallery.open(tmp_path)
+    assert not old.exists()
 
 
 def zeroed(folder, monkeypatch):

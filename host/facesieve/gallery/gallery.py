@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from facesieve.engines import resolve
-from facesieve.errors import InputError
+from facesieve.errors import InputError, StorageError
 from facesieve.gallery import duplicates, labels
 from facesieve.gallery.base import BaseGallery, Info, check_k, check_limit, distance_limit, need_threshold
 from facesieve.gallery.cluster import cluster
@@ -45,6 +45,8 @@ class Gallery(BaseGallery):
     of its first features and never rounds; with a named type it rounds what it is given to that. `model` is
     the name of the network, and `s` and `c` are a vendor's correction. Any thread may call any method.
     """
+
+    _labels_verified: bool  # the first removal verifies them all
 
     def __init__(
         self,
@@ -299,23 +301,29 @@ class Gallery(BaseGallery):
         if not (named or where):
             raise InputError("remove needs ids or subjects, or a where with a condition")
 
-        def erase(transaction: Transaction) -> int:
+        def erase(transaction: Transaction) -> tuple[int, bool]:
             snapshot = transaction.snapshot
-            rows = distinct(
-                np.append(_rows_named(snapshot, "ids", ids), _rows_named(snapshot, "subjects", subjects))
-            )
+            rows = np.append(_rows_named(snapshot, "ids", ids), _rows_named(snapshot, "subjects", subjects))
             if where is not None:
                 # Damaged tags could hide a row from the filter, or have the wrong one erased.
                 for piece in [rows] if named else snapshot.pieces():
                     snapshot.verify(piece, features_too=False)
                 rows = np.flatnonzero(self._scanner.mask(snapshot, where, rows if named else None))
+            rows = distinct(rows)
             transaction.remove(rows)
-            if self._labels_unverified:
-                self._labels_unverified = False
-                audit.warn_of_nameless_rows(transaction.snapshot)
-            return len(rows)
+            return len(rows), self._labels_verified or audit.has_sound_labels(transaction.snapshot)
 
-        return self._write(erase)
+        count, complete = self._write(erase)
+        self._labels_verified = complete
+        if not complete:  # a row whose id or subject is damaged cannot be found by it
+            raise StorageError(
+                f"{count} rows were erased, but {self.path} has rows with damaged labels, which may be "
+                "others that were meant",
+                python="repair() erases those",
+                shell="`facesieve check --repair` erases those",
+                http="`facesieve check --repair` on the server erases those",
+            )
+        return count
 
     def duplicates(
         self,
@@ -413,7 +421,7 @@ class Gallery(BaseGallery):
             raise
         state = store.latest.state
         self.path: Path | None = store.files.path
-        self._labels_unverified: bool = self.path is not None
+        self._labels_verified = self.path is None
         self.dim, self.metric, self.s, self.c = state.dim, state.metric, state.s, state.c
         return self
 

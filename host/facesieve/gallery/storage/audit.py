@@ -1,6 +1,5 @@
 """Looking through all of a gallery for damage."""
 
-import logging
 from collections.abc import Callable
 
 import numpy as np
@@ -49,14 +48,8 @@ def repair(transaction: Transaction) -> int:
     return len(damaged)
 
 
-def warn_of_nameless_rows(snapshot: Snapshot) -> None:
-    """A removal cannot find a row whose id or subject is damaged, so it must not seem to be complete."""
-    if not all(snapshot.is_sound(rows, features_too=False) for rows in snapshot.pieces()):
-        logging.getLogger("facesieve").warning(
-            "%s has rows with damaged labels, which may be among those to erase: "
-            "`facesieve check --repair` erases them",
-            snapshot.files.path,
-        )
+def has_sound_labels(snapshot: Snapshot) -> bool:
+    return all(snapshot.is_sound(rows, features_too=False) for rows in snapshot.pieces())
 
 
 def damaged_rows(snapshot: Snapshot, progress: Progress) -> tuple[np.ndarray, np.ndarray]:

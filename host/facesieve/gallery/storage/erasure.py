@@ -113,11 +113,13 @@ def _zero_records(snapshot: Snapshot, rows: np.ndarray, updates: np.ndarray) -> 
 
 
 def _zero_between_records(snapshot: Snapshot) -> None:
-    """Zero all the text and marks that no live row points to."""
+    """Zero all the text and marks that no live row with sound labels points to."""
+    sound = snapshot.live.copy()
+    for rows in snapshot.pieces():
+        sound[rows] = ~snapshot.damage(rows, features_too=False).labels
     for part in _POINTED_INTO:
         column = snapshot.writable(part)
-        starts = snapshot.column(f"{part}_start")[snapshot.live].clip(0, len(column))
-        stops = snapshot.column(f"{part}_stop")[snapshot.live].clip(starts, len(column))
+        starts, stops = (snapshot.column(f"{part}_{end}")[sound] for end in ("start", "stop"))
         order = np.argsort(starts, kind="stable")
         gap_starts = np.append(0, np.maximum.accumulate(stops[order]))
         _zero_spans(column, gap_starts, np.append(starts[order], len(column)))

@@ -37,6 +37,7 @@ from facesieve.standard import MAX_DIM, Features
 CATALOGUE = "catalogue.sqlite"
 
 _OTHER_FILE = re.compile(r"[0-9a-f]{16}\.(segment|live|groups|ids|spans|text)|gate|catalogue\.sqlite-journal")
+_MIGRATING = "migrating"  # empty, and there until the last of format 1's files is gone
 _PULSE = "pulse"  # release 0.2.0 looks at its first word before each search
 _APPLICATION = int.from_bytes(b"FSIV", "big")
 _WEIGHTS = np.cumprod(np.full(3 * MAX_DIM, 0x9E3779B97F4A7C15, np.uint64))
@@ -48,20 +49,23 @@ _SETTINGS = "dim dtype metric s c model rounds id_type subject_type has_scale re
 _SLOW_ROWS = 50_000
 
 
-def migrate(store: Store) -> None:
+def is_present(folder: Folder) -> bool:
+    return not {CATALOGUE, _MIGRATING}.isdisjoint(folder.names())
+
+
+def migrate(store: Store, folder: Folder) -> None:
     """Write format 2 beside format 1, commit it, and only then delete format 1. The caller has the lock."""
-    folder = store.files
-    assert isinstance(folder, Folder)
-    if STATE not in folder.names():
+    if not _is_migrated(folder):
         old = _Reader(folder)
         folder.grow(PINS, 0)
+        folder.grow(_MIGRATING, 0)
         store.create(old.settings, old.copy_to)
     delete(folder)
 
 
 def read_only(folder: Folder) -> Store | None:
-    """A copy in memory, or None if the gallery has just been migrated. Writers are being held off."""
-    if STATE in folder.names():
+    """A copy in memory, or None if the gallery has been migrated. Writers are being held off."""
+    if _is_migrated(folder):
         return None
     old = _Reader(folder)
     if old.state["rows"] > _SLOW_ROWS:
@@ -78,9 +82,19 @@ def read_only(folder: Folder) -> Store | None:
 def delete(folder: Folder) -> None:
     names = folder.names()
     folder.delete([name for name in names if name == _PULSE])
-    folder.delete([name for name in names if _OTHER_FILE.fullmatch(name)])
-    folder.delete([name for name in names if name == CATALOGUE])  # last, since it shows that any are left
+    folder.delete([name for name in names if name == CATALOGUE or _OTHER_FILE.fullmatch(name)])
     folder.flush(["."])
+    folder.delete([name for name in names if name == _MIGRATING])
+
+
+def _is_migrated(folder: Folder) -> bool:
+    names = folder.names()
+    if STATE in names and CATALOGUE in names and _MIGRATING not in names:
+        raise StorageError(
+            f"{folder.path} holds a gallery of format 1 on top of one of format 2: "
+            "restore a backup into an empty folder"
+        )
+    return STATE in names
 
 
 class Copy(Memory):

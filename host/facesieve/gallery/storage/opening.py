@@ -84,12 +84,13 @@ def open_folder(path: Any, readonly: bool) -> Store:
     _need_gallery(as_path(path))
     folder = Folder(path, readonly)
     store = Store(folder, readonly)
+    if format1.is_present(folder):
+        if readonly:
+            store = holding(folder.writers.hold(exclusive=False), format1.read_only, folder) or store
+        else:
+            holding(folder.writers.hold(exclusive=True), format1.migrate, store, folder)
     if not readonly:
-        if format1.CATALOGUE in folder.names():
-            holding(folder.writers.hold(exclusive=True), format1.migrate, store)
         store.recover_if_idle()
-    elif STATE not in folder.names():
-        store = holding(folder.writers.hold(exclusive=False), format1.read_only, folder) or store
     store.current()
     return store
 
@@ -110,18 +111,24 @@ def save(source: Snapshot, path: Any) -> None:
 
 
 def destroy(path: Any) -> None:
-    """Erase a gallery, however damaged, and delete its folder unless other files are in it."""
+    """Erase a gallery, or what is left of one, and delete its folder unless other files are in it."""
     need_posix()
-    _need_gallery(as_path(path))
+    place = as_path(path)
+    with _system_errors(place):
+        names = [file.name for file in place.iterdir()] if place.is_dir() else []
+    if not any(name == UNFINISHED or DATA_FILE.fullmatch(name) for name in names):
+        _need_gallery(place)
     folder = Folder(path, readonly=False)
 
     def erase() -> None:
+        with suppress(StorageError):  # it shows what the folder was, should this be cut off
+            folder.grow(UNFINISHED, 0)
         format1.delete(folder)
         _delete_files(folder)
 
     holding(folder.writers.hold(exclusive=True), erase)
     with suppress(OSError):
-        as_path(path).rmdir()
+        place.rmdir()
 
 
 @contextmanager
@@ -182,8 +189,6 @@ def _is_vacant(names: list[str]) -> bool:
 
 def _delete_files(folder: Folder) -> None:
     """The state goes first, so that whoever has the gallery open gets errors and not a part of it."""
-    with suppress(StorageError):  # the disk is full
-        folder.grow(UNFINISHED, 0)
     for name in (STATE, PINS):
         if name in folder.names():
             folder.unlink(name)

@@ -125,10 +125,8 @@ class Store:
         """All that `job` does to its transaction, or if it fails, none of it."""
 
         def write_and_tidy() -> Result:
-            before = self.current()
-            result = self._transact(job, before)
-            if self.current().state.version != before.state.version:
-                self._tidy()
+            result = self._transact(job, self.current())
+            self._tidy()
             return result
 
         return self._as_writer(write_and_tidy)
@@ -139,8 +137,15 @@ class Store:
 
     def recover_if_idle(self) -> None:
         """Clear up after a killed writer now. This also tests the file system's locks."""
+
+        def clear_up() -> None:
+            self._recover()
+            snapshot = self.current()
+            if snapshot.state.removed > snapshot.state.removed_at_fit and _has_outgrown_axes(snapshot):
+                self._tidy()
+
         with suppress(BusyError):
-            holding(self.files.writers.hold(exclusive=True, patience=0), self._recover)
+            holding(self.files.writers.hold(exclusive=True, patience=0), clear_up)
 
     def _load(self) -> Snapshot:
         while True:
@@ -230,8 +235,8 @@ class Store:
     def _tidy(self) -> None:
         """Compact, or fit new axes, if it is time. The write before is safe whatever happens here."""
         snapshot = self.current()
-        state, sketches = snapshot.state, snapshot.sketches
-        refit = state.rows > 0 and (sketches is None or sketching.is_outgrown(snapshot, sketches.axes))
+        state = snapshot.state
+        refit = state.rows > 0 and (snapshot.sketches is None or _has_outgrown_axes(snapshot))
         if _is_wasteful(state, _WASTE_AT_REFIT if refit else _WASTE) and state.stem != self._not_compactable:
             try:
                 if self._compact():
@@ -270,6 +275,10 @@ def _is_intact(snapshot: Snapshot, latest: Snapshot, stands: Callable[[np.ndarra
         return False
     changed = latest.changed_since(snapshot)
     return not len(changed) or (stands is not None and stands(changed))
+
+
+def _has_outgrown_axes(snapshot: Snapshot) -> bool:
+    return snapshot.sketches is not None and sketching.is_outgrown(snapshot, snapshot.sketches.axes)
 
 
 def _is_wasteful(state: State, share: float) -> bool:

@@ -42,9 +42,9 @@ class Transaction(Appender):
         return np.concatenate(ids[1:] or ids)
 
     def remove(self, rows: np.ndarray) -> None:
-        """Erase some live rows, at a user's wish."""
+        """Erase some live rows, each given once, at a user's wish."""
         if len(rows):
-            self._remove(distinct(rows))
+            self._remove(rows)
             self.set(erased_until=self.state.added_at)
 
     def relabel(self, rows: np.ndarray, subjects: Sequence[Any] | None, tags: Sequence[Any] | None) -> None:
