@@ -88,8 +88,8 @@ def never_climb(monkeypatch):
     """Have the CPU engine go down its ladder at once, and stay there whatever gets through."""
     plan_for = engine.plan_for
 
-    def stubborn(job):
-        plan = plan_for(job)
+    def stubborn(task):
+        plan = plan_for(task)
         few = min(plan.postponed, 50)  # so that the list of postponed rows fills
         return plan._replace(
             hits=0, dense=False, postponed=few, costs=plan.costs._replace(climbs=(np.inf,) * 5)

@@ -148,6 +148,13 @@ def test_tails_pay_for_rounding_where_the_axes_leave_nothing_out():
     assert (coordinates @ coordinates.T + np.outer(tail, tail) >= gallery.values @ gallery.values.T).all()
 
 
+def test_a_projection_takes_only_whole_steps_of_axes():
+    space, gallery = Space(64, "float64"), cases.make("noise", "float64", 3, 64)[0]
+    for width in (0, 10, 64):
+        with pytest.raises(ValueError, match="multiple of 32 up to 32"):
+            project(space, cases.any_axes(space, gallery, (32,)), gallery, width)
+
+
 def test_a_coarse_error_is_never_below_what_the_codes_miss():
     space, gallery = Space(64, "float64", "euclidean"), cases.make("noise", "float64", 300, 64)[0]
     rows = Rows.of(space, gallery, replace(Axes.plain(space), rows=LARGE_ROWS))

@@ -60,8 +60,8 @@ def test_a_second_population_outgrows_the_axes_and_more_of_the_same_does_not(axe
     others = data.draw(2000, DIM, "mbf512", seed=1)[:, ::-1].copy()
     assert misfits(axes, others) == 2000
     assert axes.outgrown(LARGE_ROWS + 2000, removed=0, misfits=2000)
-    assert not axes.outgrown(LARGE_ROWS + 2000, removed=2000, misfits=20)
-    assert axes.outgrown(LARGE_ROWS, removed=LARGE_ROWS // 8 + 1, misfits=0)
+    assert not axes.outgrown(LARGE_ROWS + 2000, removed=500, misfits=20)
+    assert axes.outgrown(LARGE_ROWS, removed=LARGE_ROWS // 32 + 1, misfits=0)
     assert axes.outgrown(4 * LARGE_ROWS, removed=0, misfits=0)
     assert not Axes.plain(SPACE).outgrown(1023, removed=500, misfits=0)
 
@@ -109,6 +109,19 @@ def test_those_attacks_work_on_a_fit_that_keeps_near_neighbours(crowd, attack, c
     monkeypatch.setattr(fit, "_without_neighbours", lambda directions: np.ones(len(directions), bool))
     guess, stranger = recovered(attack, crowd[:count], 120, 0, knows_sample=True)
     assert guess > 0.7 > stranger
+
+
+@pytest.mark.parametrize(("model", "dim", "alike"), [("dlib128", 128, 0.5), ("mbf512", 512, 0.3)])
+def test_rows_too_unlike_to_be_neighbours_do_not_show_before_the_next_fit(model, dim, alike):
+    rows, space = data.draw(1025, dim, model), Space(dim, "float32")
+    mean = rows.mean(axis=0)
+    face, rows = rows[0] - mean, rows[1:]
+    rows[:32] = unit(mean + np.sqrt(alike) * face + np.sqrt(1 - alike) * (rows[:32] - mean))
+    for seed in range(5):
+        axes = fit_axes(space, 1024, Features(rows).__getitem__, np.random.default_rng(seed))
+        assert axes.outgrown(1024 - 33, removed=33, misfits=0)
+        guess = unit(axes.centre[:dim] - rows[32:].mean(axis=0))
+        assert guess @ unit(face) < (unit(rows[32:] - mean) @ unit(face)).max()
 
 
 def test_a_gallery_of_one_face_has_no_centre(crowd):

@@ -6,15 +6,18 @@ from concurrent.futures import Future
 from typing import Any
 
 
-def interruptible(kernel: Callable[..., Any], cancel: Callable[[], None]) -> Callable[..., Any]:
+def interruptible(
+    kernel: Callable[..., Any], cancel: Callable[[], None], memory: object
+) -> Callable[..., Any]:
     """`kernel`, run on a thread of its own while the main thread waits. An interrupt calls `cancel`.
 
-    That thread holds the kernel's arguments, so they outlive it.
+    The caller may then be gone before the kernel ends, so that thread holds its arguments, and `memory`:
+    whatever owns the addresses in them.
     """
     if threading.current_thread() is not threading.main_thread():
         return kernel
 
-    def run(outcome: Future[Any], args: tuple[Any, ...]) -> None:
+    def run(outcome: Future[Any], args: tuple[Any, ...], _memory: object) -> None:
         try:
             outcome.set_result(kernel(*args))
         except BaseException as error:
@@ -24,7 +27,7 @@ def interruptible(kernel: Callable[..., Any], cancel: Callable[[], None]) -> Cal
         outcome: Future[Any] = Future()
         try:
             try:
-                threading.Thread(target=run, args=(outcome, args), name="facesieve-search").start()
+                threading.Thread(target=run, args=(outcome, args, memory), name="facesieve-search").start()
             except RuntimeError:  # Python has begun to exit, or the system is out of threads
                 return kernel(*args)
             return outcome.result()

@@ -24,7 +24,7 @@ CENTRE_ROWS = 1024  # from here on it has a centre
 LARGE_ROWS = 16_384  # from here on it has principal axes, if they pay, and coarse codes
 SETTLED_ROWS = 65_536  # from here on more rows would not give better axes
 
-_REMOVED_SHARE = 1 / 8  # the fit hides a person who has up to this share of the rows
+_REMOVED_SHARE = 1 / 32  # a person with more rows could show, if they are too unlike to count as neighbours
 _MISFIT_SHARE = 1 / 16
 _DIGEST_BYTES = 16
 

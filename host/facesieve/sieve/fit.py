@@ -28,6 +28,7 @@ _HELD_OUT = 512  # rows of the sample that measure the tails, and are not in the
 _NEIGHBOUR_SPREADS = 4.0  # near neighbours are this many times as alike as strangers typically are
 _MOST_ALIKE = 0.9  # or have this cosine, in so few dimensions that strangers are that alike
 _BLOCK = 512  # rows compared at a time
+_CENTRE_NOISE = 2.0  # times the mean's own uncertainty
 _COVARIANCE_NOISE = 0.05  # on each entry of the sum of the unit rows' outer products
 
 # A stop is where the axes leave out this share of a row's squared norm. A threshold is met by the first.
@@ -110,7 +111,7 @@ def _noisy_mean(points: np.ndarray, near: np.ndarray, random: np.random.Generato
     typical = np.median(norms)
     weights = 2 * typical / np.maximum(norms, 2 * typical)
     count, dim = points.shape
-    noise = random.normal(0, typical / np.sqrt(count * dim), dim)  # as large as the mean's own uncertainty
+    noise = random.normal(0, _CENTRE_NOISE * typical / np.sqrt(count * dim), dim)
     return near + weights @ offsets / count + noise
 
 

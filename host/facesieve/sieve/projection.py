@@ -27,7 +27,7 @@ from facesieve.native.jit import frozen, inline, kernel, routine
 from facesieve.native.memory import Pointer, pointer, scratch
 from facesieve.native.threads import Threads, claim, collect, share, this_call, up_to
 from facesieve.native.vector import load, multiply_add, splat, store
-from facesieve.sieve.axes import MAX_RANK, PANEL, Axes
+from facesieve.sieve.axes import AXIS_STEP, MAX_RANK, PANEL, Axes
 from facesieve.standard import MAX_DIM, Features, Space
 from facesieve.standard.distance import COSINE, EUCLIDEAN, Rule, dot, restore_row
 from facesieve.standard.features import Packed
@@ -66,8 +66,8 @@ def rotate(space: Space, axes: Axes, features: Packed, threads: int) -> Rotation
 
 def project(space: Space, axes: Axes, features: Features, width: int | None) -> Projection:
     """`features` along the first `width` axes, or for None, in their own d coordinates with no tail."""
-    if width is not None and not 0 < width <= axes.rank:
-        raise ValueError(f"there are {axes.rank} axes, not {width}")
+    if width is not None and width not in range(AXIS_STEP, axes.rank + 1, AXIS_STEP):
+        raise ValueError(f"the width must be a multiple of {AXIS_STEP} up to {axes.rank}, not {width}")
     packed, count = features.packed(), len(features)
     rotation = rotate(space, axes, packed, cores()) if width else NO_ROTATION
     projection = Projection(np.empty((count, width or space.dim)), np.empty(count), np.empty(count))

@@ -93,7 +93,7 @@ def guarded_workspace(monkeypatch):
         outcome = kernel(*args)
         *_, settings, _, memory, _, _ = args
         plan, space = (
-            np.rec.array(settings.view(batch.Settings.dtype))[0][part] for part in ("plan", "space")
+            np.rec.array(settings.view(batch.Settings.dtype))[0][part] for part in ("plan", "workspace")
         )
         blocks = memory[-memory.ctypes.data % LINE + LINE :]
         assert (blocks[np.add.outer(gaps(space, plan), np.arange(LINE))] == FILLER).all()

@@ -1,10 +1,12 @@
 """The CPU engine against the golden model. test_paths.py runs this file again on each lesser CPU."""
 
+import gc
 import multiprocessing
 import os
 import signal
 import threading
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -243,7 +245,9 @@ def test_asking_for_more_groups_than_there_are_costs_nothing(large):
 def test_ctrl_c_ends_a_long_search(large, monkeypatch, request):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    rows, queries, _ = large
+    queries = large[1]
+    rows = Rows.of(large[0].space, queries)
+    still_there = weakref.ref(rows)
     kernel, outcomes, interrupted = batch.search, [], threading.Event()
 
     def interrupted_at_once(*args):
@@ -255,8 +259,12 @@ def test_ctrl_c_ends_a_long_search(large, monkeypatch, request):
     monkeypatch.setattr(batch, "search", interrupted_at_once)
     with pytest.raises(KeyboardInterrupt):
         CpuEngine().search(rows, queries, 10, np.inf, None, None)
+    del rows
+    gc.collect()
+    was_kept = still_there() is not None  # the kernel reads them by their addresses
     interrupted.set()
     next(thread for thread in threading.enumerate() if thread.name == "facesieve-search").join()
+    assert was_kept
     assert outcomes == [(0, 0, True)]  # it found and refined nothing
 
 

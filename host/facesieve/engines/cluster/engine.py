@@ -20,7 +20,7 @@ from facesieve.sieve.mirror import Mirror
 from facesieve.standard import Features, Space
 
 ATTEMPTS = 3  # at one search, with lost actors replaced in between
-# Ray passes arguments of over 100 KB through its object store, which it may spill to disk. Rows stay below.
+# Ray passes arguments of over 100 KB through its object store, which it may spill to disk. Faces stay below.
 _MESSAGE_BYTES = 90_000
 _IN_FLIGHT = 256  # messages
 _SECONDS_A_PRODUCT = 3e-10  # several times what a search with every true distance takes on one core
@@ -85,7 +85,7 @@ class RayEngine:
                 time.sleep(attempt**2 / 2)  # for Ray's nodes to agree on which of them are alive
                 waiting = [number for number in range(self.shards) if number not in answers]
                 self._replace_lost(waiting)
-                calls = {n: self._calls(n, rows, (queries, k, max_distance)) for n in waiting}
+                calls = {n: self._calls(n, rows, queries, k, max_distance) for n in waiting}
                 done, errors = self._run(calls, self.timeout + products * _SECONDS_A_PRODUCT)
                 answers.update(done)
                 if not errors:
@@ -181,13 +181,15 @@ class RayEngine:
             link.restricted = False
             yield link.actor.follow.remote(link.outline, drop)
 
-    def _calls(self, number: int, rows: Rows, question: tuple[Any, ...]) -> Iterator[Any]:
+    def _calls(
+        self, number: int, rows: Rows, queries: Features, k: int | None, max_distance: float
+    ) -> Iterator[Any]:
         """Send a shard what it lacks, and then the search."""
         link, count = self._links[number], self.shards
         changes = link.mirror.changes(rows)
         yield from self._follow(link, rows, changes.drop)
         link.mirror.dropped(changes.drop)
-        step = max(1, _MESSAGE_BYTES // (rows.space.dim * rows.space.dtype.itemsize + 8))
+        step = _message_rows(rows.space.dim, rows.space.dtype)
         for append in changes.append:
             own = range(number, append.stop, count)
             for at in range(len(range(number, append.start, count)), len(own), step):
@@ -201,7 +203,9 @@ class RayEngine:
             parts = [x if x is None else np.concatenate([x[span] for span in spans]) for x in self._limits]
             link.restricted = True
             yield link.actor.restrict.remote(*parts)
-        yield link.actor.search.remote(*question)
+        for _, some in queries.chunks(_message_rows(queries.dim, queries.dtype)):
+            yield link.actor.ask.remote(some)
+        yield link.actor.search.remote(k, max_distance)
 
     def _erasures(self, number: int, rows: Rows, removed: np.ndarray) -> Iterator[Any]:
         link = self._links[number]
@@ -212,3 +216,8 @@ class RayEngine:
             own = indices[indices % self.shards == number]
             if len(own):
                 yield link.actor.erase.remote(id, own // self.shards)
+
+
+def _message_rows(dim: int, dtype: np.dtype) -> int:
+    """How many features, each with two scalars, fit one message."""
+    return max(1, _MESSAGE_BYTES // (dim * dtype.itemsize + 8))

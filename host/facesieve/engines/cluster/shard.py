@@ -37,6 +37,7 @@ class Shard:
     def __init__(self, number: int, count: int, place: int, neighbours: int) -> None:
         self._number, self._count = number, count
         self._segments: dict[int, Segment] = {}
+        self._queries: list[Features] = []
         self._engine: Engine = CpuEngine(max(1, cores() // neighbours))
         cards = range(len(card_addresses()))[place::neighbours]
         if cards and (xclbin := os.environ.get(XCLBIN_VARIABLE)):
@@ -77,8 +78,14 @@ class Shard:
         """Set this shard's part of the mask and the groups, for the searches that follow."""
         self._mask, self._groups = mask, groups
 
-    def search(self, queries: Features, k: int | None, max_distance: float) -> Hits:
+    def ask(self, queries: Features) -> None:
+        """Take some of the next search's queries."""
+        self._queries.append(queries)
+
+    def search(self, k: int | None, max_distance: float) -> Hits:
         """This shard's hits, with the row numbers of the whole snapshot."""
+        queries = Features.concatenate(self._queries)
+        self._queries = []
         hits = self._engine.search(self._rows, queries, k, max_distance, self._mask, self._groups)
         starts = np.array(self._rows.starts)
         owners = np.searchsorted(starts, hits.rows, "right") - 1

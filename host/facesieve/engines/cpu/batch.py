@@ -28,7 +28,7 @@ _LEVELS = PATH.levels
 
 class Settings(Record):
     plan: Plan
-    space: Workspace
+    workspace: Workspace
 
 
 class Outcome(Record):
@@ -87,7 +87,7 @@ def search(
     `memory` comes from `new_memory`.
     """
     plan = Settings(settings).plan
-    space = Settings(settings).space
+    workspace = Settings(settings).workspace
     outcome = Outcome(memory)
     blocks = pointer(aligned(memory), np.uint8) + LINE
     last = Stored(batch.segments)[batch.segments.shape[0] - 1]
@@ -95,7 +95,7 @@ def search(
     if is_caller(threads):
         outcome.wrong_guesses = 0
         for number in range(plan.teams):
-            team = team_at(space, blocks, number)
+            team = team_at(workspace, blocks, number)
             team.next_to_begin = team.begun = team.next_chunk = team.scanned = team.next_to_finish = 0
 
     refined = 0
@@ -103,9 +103,9 @@ def search(
     ticket = claim(job)
     while ticket < plan.teams * plan.threads:
         rank, number = divmod(ticket, plan.teams)
-        team = team_at(space, blocks, number)
+        team = team_at(workspace, blocks, number)
         first = number * plan.queries
-        worker = new_worker(space, team, rank, min(plan.queries, counts.size - first))
+        worker = new_worker(workspace, team, rank, min(plan.queries, counts.size - first))
         worker.shape = Shape(shape)
         worker.best = candidates_of(batch, first)
         worker.coarse_codes = pointer(coarse_codes, np.int8) + first * coarse_codes.shape[1]
@@ -130,9 +130,9 @@ def search(
     return found, refined, not outcome.wrong_guesses
 
 
-def new_memory(space: Workspace) -> np.ndarray:
+def new_memory(workspace: Workspace) -> np.ndarray:
     """Memory for `search`: its `Outcome`, then the workspace from the next whole cache line."""
-    memory = np.empty(space.size + 2 * LINE, np.uint8)
+    memory = np.empty(workspace.size + 2 * LINE, np.uint8)
     memory[:LINE] = 0
     return memory
 

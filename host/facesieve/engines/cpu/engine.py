@@ -9,7 +9,7 @@ import numpy as np
 
 from facesieve.engines.cpu import batch
 from facesieve.engines.cpu.isa import PATH
-from facesieve.engines.cpu.plan import Job, Plan, plan_for
+from facesieve.engines.cpu.plan import Plan, Task, plan_for
 from facesieve.engines.cpu.workspace import Workspace, padded_queries, workspace_for
 from facesieve.errors import InputError
 from facesieve.native.cores import cores
@@ -81,29 +81,29 @@ class CpuEngine:
 
 class _Prepared(NamedTuple):
     plan: Plan
-    space: Workspace
+    workspace: Workspace
     settings: np.ndarray  # both, as the kernel takes them
 
 
 @lru_cache(256)
-def _prepare(*job: Any) -> _Prepared:
-    """For the fields of a `Job`."""
-    plan = plan_for(Job(*job))
-    space = workspace_for(plan, Job(*job).fine_width)
-    return _Prepared(plan, space, batch.Settings.new(plan=plan, space=space).view(np.uint8))
+def _prepare(*task: Any) -> _Prepared:
+    """For the fields of a `Task`."""
+    plan = plan_for(Task(*task))
+    workspace = workspace_for(plan, Task(*task).fine_width)
+    return _Prepared(plan, workspace, batch.Settings.new(plan=plan, workspace=workspace).view(np.uint8))
 
 
 def _search_batch(rows: Rows, top: TopK, mask: np.ndarray | None, prepared: _Prepared) -> Hits:
-    plan, space, settings = prepared
+    plan, workspace, settings = prepared
     layout = rows.layout
     threads = plan.teams * plan.threads
     encoded = _encode(rows, top.batch.queries, threads) if layout.stops else _NOT_ENCODED
     allowed = _NO_MASK if mask is None else frozen(mask)
-    memory = batch.new_memory(space)
+    memory = batch.new_memory(workspace)
     counts = np.empty(len(top.batch.queries.values), np.int64)
     search = batch.search
     if len(rows) * rows.space.width * len(counts) > _LONG_SEARCH:
-        search = interruptible(search, partial(batch.cancel, memory))
+        search = interruptible(search, partial(batch.cancel, memory), rows)
 
     guessing = top.batch.k > 0 and not len(top.batch.groups)  # K keys need not be K groups
     passes = refined = 0

@@ -43,7 +43,7 @@ _LEAST_STRIPS = 8  # in a chunk
 _NEXT_STOP_SAVES = 0.8  # of the survivors
 
 
-class Job(NamedTuple):
+class Task(NamedTuple):
     rows: int
     width: int  # of a restored row
     fine_width: int
@@ -79,38 +79,38 @@ class Plan(NamedTuple):
     costs: Costs
 
 
-def plan_for(job: Job) -> Plan:
-    """The plan for as many of the job's queries as one batch can take."""
-    k = min(job.k or 0, job.rows)
-    hits = min(k, _HITS_IN_RANGE) if job.has_threshold else k
-    row_bytes = _TERM_BYTES + (job.stops[-1] // 2 if job.stops else job.fine_width)
-    read_byte = _READ_CACHED_BYTE if job.rows * row_bytes <= _CACHE_BYTES else _READ_BYTE
-    refine_row = job.width * (_RESTORE_VALUE + _EXACT_VALUE)
+def plan_for(task: Task) -> Plan:
+    """The plan for as many of the task's queries as one batch can take."""
+    k = min(task.k or 0, task.rows)
+    hits = min(k, _HITS_IN_RANGE) if task.has_threshold else k
+    row_bytes = _TERM_BYTES + (task.stops[-1] // 2 if task.stops else task.fine_width)
+    read_byte = _READ_CACHED_BYTE if task.rows * row_bytes <= _CACHE_BYTES else _READ_BYTE
+    refine_row = task.width * (_RESTORE_VALUE + _EXACT_VALUE)
 
-    reading = job.rows * row_bytes * read_byte
-    multiplying = job.rows * job.fine_width / PATH.byte_rate
+    reading = task.rows * row_bytes * read_byte
+    multiplying = task.rows * task.fine_width / PATH.byte_rate
     each_query = multiplying + _PREPARE_QUERY + hits * refine_row
-    threads = _clamp(int((reading + job.queries * each_query) / _WORTH_A_THREAD), 1, job.threads)
+    threads = _clamp(int((reading + task.queries * each_query) / _WORTH_A_THREAD), 1, task.threads)
 
     # Each further team reads all the rows again. Each further thread of a team has its own best keys to find.
-    finding_again = job.queries * (_PREPARE_QUERY + hits * _KEEP_HIT)
-    teams = min(threads, math.ceil(job.queries / WIDE)) if finding_again > reading / 3 else 1
-    survivors = min(_SURVIVORS_EACH * k, job.rows)
-    query_bytes = max(_QUERY_BYTES * job.width, _SURVIVOR_BYTES * survivors, _HIT_BYTES * hits)
+    finding_again = task.queries * (_PREPARE_QUERY + hits * _KEEP_HIT)
+    teams = min(threads, math.ceil(task.queries / WIDE)) if finding_again > reading / 3 else 1
+    survivors = min(_SURVIVORS_EACH * k, task.rows)
+    query_bytes = max(_QUERY_BYTES * task.width, _SURVIVOR_BYTES * survivors, _HIT_BYTES * hits)
     queries = _even_share(
-        job.queries, teams, _clamp(_MEMORY_BYTES // (threads * query_bytes), WIDE, MAX_QUERIES)
+        task.queries, teams, _clamp(_MEMORY_BYTES // (threads * query_bytes), WIDE, MAX_QUERIES)
     )
-    teams = min(teams, math.ceil(job.queries / queries))
+    teams = min(teams, math.ceil(task.queries / queries))
 
-    strips = math.ceil(job.rows / STRIP)
+    strips = math.ceil(task.rows / STRIP)
     threads = min(threads // teams, math.ceil(strips / _LEAST_STRIPS))
     chunk_strips = CHUNK_STRIPS
     if threads > 1:
         chunk_strips = _clamp(math.ceil(strips / (_CHUNKS_EACH * threads)), _LEAST_STRIPS, CHUNK_STRIPS)
 
     affordable = _MEMORY_BYTES // (_SURVIVOR_BYTES * teams * threads * queries)
-    all_distances = job.rows * job.width * (_RESTORE_VALUE + queries * _EXACT_VALUE)
-    postponing = bool(job.stops) and k > 0 and queries <= _POSTPONING_QUERIES
+    all_distances = task.rows * task.width * (_RESTORE_VALUE + queries * _EXACT_VALUE)
+    postponing = bool(task.stops) and k > 0 and queries <= _POSTPONING_QUERIES
     return Plan(
         teams=teams,
         queries=queries,
@@ -118,32 +118,32 @@ def plan_for(job: Job) -> Plan:
         chunk=chunk_strips * STRIP,
         hits=hits,
         survivors=min(survivors, affordable) + STRIP,
-        postponed=min(_MOST_POSTPONED, job.rows * queries) if postponing else 0,
+        postponed=min(_MOST_POSTPONED, task.rows * queries) if postponing else 0,
         dense=1.2 * hits * queries * refine_row > all_distances,
-        sweep=3 * hits * queries > 2 * job.rows,
-        costs=_costs(job, queries, read_byte, refine_row, _STILL_WANTED if postponing else 1.0),
+        sweep=3 * hits * queries > 2 * task.rows,
+        costs=_costs(task, queries, read_byte, refine_row, _STILL_WANTED if postponing else 1.0),
     )
 
 
-def _costs(job: Job, queries: int, read_byte: float, refine_row: float, fetched_share: float) -> Costs:
+def _costs(task: Task, queries: int, read_byte: float, refine_row: float, fetched_share: float) -> Costs:
     lanes = queries if queries <= NARROW else WIDE * math.ceil(queries / WIDE)
 
     def strip(codes: int, code_bytes: float, rate: int) -> float:
         reading = (codes * code_bytes + _TERM_BYTES) * read_byte
         return STRIP * (reading + lanes * (codes / rate + _TEST_KEY))
 
-    coarse = [strip(stop, 0.5, PATH.nibble_rate) for stop in job.stops]
-    fine = strip(job.fine_width, 1, PATH.byte_rate)
-    dense = STRIP * job.width * (_RESTORE_VALUE + queries * _EXACT_VALUE)
+    coarse = [strip(stop, 0.5, PATH.nibble_rate) for stop in task.stops]
+    fine = strip(task.fine_width, 1, PATH.byte_rate)
+    dense = STRIP * task.width * (_RESTORE_VALUE + queries * _EXACT_VALUE)
     climbs = [(wider - narrower) / _NEXT_STOP_SAVES for narrower, wider in pairwise(coarse)]
     climbs += [fine - widest for widest in coarse[-1:]]
     climbs += [dense - fine, math.inf]
-    climbs += [0.0] * (MAX_STOPS - len(job.stops))  # kernels take a tuple of one length
+    climbs += [0.0] * (MAX_STOPS - len(task.stops))  # kernels take a tuple of one length
     return Costs(
         lowest=min([fine, *coarse]),
         climbs=tuple(climbs),  # type: ignore[arg-type]
-        fetch_row=fetched_share * (job.fine_width + LINE) * _FETCH_BYTE,
-        pick_row=_PICK_ROW + fetched_share * job.fine_width / PATH.byte_rate,
+        fetch_row=fetched_share * (task.fine_width + LINE) * _FETCH_BYTE,
+        pick_row=_PICK_ROW + fetched_share * task.fine_width / PATH.byte_rate,
         refine_row=refine_row,
     )
 

@@ -155,30 +155,30 @@ def padded_queries(count: int) -> int:
 
 
 @inline
-def team_at(space: Workspace, memory: Pointer, number: int) -> Team:
-    return Team(memory + number * space.team_size)
+def team_at(workspace: Workspace, memory: Pointer, number: int) -> Team:
+    return Team(memory + number * workspace.team_size)
 
 
 @inline
-def new_worker(space: Workspace, team: Team, rank: int, queries: int) -> Worker:
+def new_worker(workspace: Workspace, team: Team, rank: int, queries: int) -> Worker:
     """One of a team's workers, with its own memory laid out and its counts at zero."""
     shared = pointer(team, np.uint8)
-    own = shared + (space.first_worker + rank * space.worker_size)
+    own = shared + (workspace.first_worker + rank * workspace.worker_size)
     worker = Worker(own)
     worker.queries = queries
-    worker.fine_codes = pointer(shared + space.fine_codes, np.int8)
-    worker.fine_terms = QueryTerms(shared + space.fine_terms)
-    worker.survivors = Survivors(own + space.survivors)
-    worker.queue = Queued(own + space.queue)
-    worker.postponed = Postponed(own + space.postponed)
+    worker.fine_codes = pointer(shared + workspace.fine_codes, np.int8)
+    worker.fine_terms = QueryTerms(shared + workspace.fine_terms)
+    worker.survivors = Survivors(own + workspace.survivors)
+    worker.queue = Queued(own + workspace.queue)
+    worker.postponed = Postponed(own + workspace.postponed)
     worker.postponed_count = 0
-    worker.interleaved = own + space.interleaved
+    worker.interleaved = own + workspace.interleaved
     worker.most = worker.queued = worker.picked = worker.survived = worker.thinned = worker.refined = 0
     worker.refined_share = 0.0
     for query in range(queries):
         survivors = worker.survivors[query]
         survivors.bar = -np.inf
         survivors.count = 0
-        survivors.keys = pointer(own + space.keys, np.float32) + query * space.room
-        survivors.rows = pointer(own + space.rows, np.int32) + query * space.room
+        survivors.keys = pointer(own + workspace.keys, np.float32) + query * workspace.room
+        survivors.rows = pointer(own + workspace.rows, np.int32) + query * workspace.room
     return worker
