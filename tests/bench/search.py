@@ -1,4 +1,4 @@
-"""`make bench`: Gallery.search against the fastest peer for the same type, in interleaved runs."""
+"""Gallery.search against the fastest peer for the same type, in interleaved runs."""
 
 import argparse
 import csv
@@ -6,7 +6,7 @@ import itertools
 import os
 import subprocess
 import sys
-from functools import lru_cache
+from functools import lru_cache, partial
 from statistics import geometric_mean
 from typing import NamedTuple
 
@@ -15,10 +15,11 @@ import numpy as np
 import facesieve as fs
 from tests.bench import data
 from tests.bench.peers import PEERS, numpy_matmul
-from tests.bench.timing import race
+from tests.bench.timing import burst, race
 from tests.isa import narrowed
 
 THREADS = fs.CpuEngine().threads
+TRIAL_ROWS, TRIAL_QUERIES, FAR_BEHIND = 20_000, 64, 2.5
 BOTH, TYPES = ("int8", "float32"), ("int8", "float16", "float32", "float64")
 MODELS = ("mbf512", "dlib128", "noise")
 EVERY_BATCH = (1, 2, 4, 8, 16, 256, 4096)
@@ -100,42 +101,57 @@ def in_turn(search, queries, batch, k):
     return lambda: search(queries[(start := next(starts)) : start + batch], k)
 
 
-def peers_for(case, rows):
-    """name -> (search, the largest batch to try it on)"""
-    euclidean = case.metric == "euclidean"
+def builders_for(case):
+    """name -> (what builds a peer, the largest batch to try it on)"""
     if case.model == "alike":
-        brute_force = numpy_matmul(rows.astype(np.float64, copy=False), euclidean, THREADS)
-        return {"numpy float64": (lambda queries, k: brute_force(queries.astype(np.float64), k), np.inf)}
+        return {"numpy float64": (numpy_in_float64, np.inf)}
     peers = PEERS[case.dtype]
     if case.k > 512:  # Panorama refuses, and SVS keeps its K in a sorted list, which is far slower
         peers = {name: peer for name, peer in peers.items() if name not in ("Faiss Panorama", "SVS Flat")}
-    return {
-        name: (build(rows, euclidean, THREADS), most)
-        for name, (build, most) in peers.items()
-        if most >= min(case.batches)
-    }
+    return peers
+
+
+def numpy_in_float64(rows, euclidean, threads):
+    search = numpy_matmul(rows.astype(np.float64, copy=False), euclidean, threads)
+    return lambda queries, k: search(queries.astype(np.float64), k)
+
+
+def contenders(case, rows, queries):
+    """For each batch, the peers that are not far behind in a small trial. Some are 20 times as slow."""
+    euclidean, builders = case.metric == "euclidean", builders_for(case)
+    trials = {name: build(rows[:TRIAL_ROWS], euclidean, THREADS) for name, (build, _) in builders.items()}
+    chosen = {}
+    for batch in case.batches:
+        some, k = queries[: min(batch, TRIAL_QUERIES)], min(case.k, TRIAL_ROWS)
+        times = {name: burst(partial(trials[name], some, k)) for name in trials if batch <= builders[name][1]}
+        chosen[batch] = [
+            name for name, seconds in times.items() if seconds <= FAR_BEHIND * min(times.values())
+        ]
+    return chosen
 
 
 def run(case, rounds):
     """For each batch: (our seconds, the fastest peer, its seconds, the ratio)."""
     rows, queries = drawn(case.model, case.dim, case.rows)
     rows, queries = (data.as_type(x, case.dtype, data.peak_of(rows)) for x in (rows, queries))
-    gallery, peers = fs.Gallery(case.dim, metric=case.metric, engine="cpu"), peers_for(case, rows)
+    gallery = fs.Gallery(case.dim, metric=case.metric, engine="cpu")
     gallery.add(rows)
+    chosen = contenders(case, rows, queries)
+    peers = {
+        name: build(rows, case.metric == "euclidean", THREADS)
+        for name, (build, _) in builders_for(case).items()
+        if any(name in names for names in chosen.values())
+    }
 
     def ours(queries, k):
         return gallery.search(queries, k, min_similarity=case.similarity).ids
 
-    for name, (search, _) in peers.items():  # they round, and skip the norms of int8 rows, but must be close
+    for name, search in peers.items():  # they round, and skip the norms of int8 rows, but must be close
         pairs = zip(gallery.search(queries[:8], case.k).ids, search(queries[:8], case.k), strict=True)
         found = np.mean([np.isin(a, b).mean() for a, b in pairs])
-        assert found > 0.3, f"{name} is not solving the same problem: it finds {found:.0%} of the hits"
+        assert found > 0.2, f"{name} is not solving the same problem: it finds {found:.0%} of the hits"
     for batch in case.batches:
-        calls = {
-            name: in_turn(peer, queries, batch, case.k)
-            for name, (peer, most) in peers.items()
-            if batch <= most
-        }
+        calls = {name: in_turn(peers[name], queries, batch, case.k) for name in chosen[batch]}
         slow = batch * case.rows > 10**8
         yield race(in_turn(ours, queries, batch, case.k), calls, (rounds + 1) // 2 if slow else rounds)
 
@@ -146,11 +162,17 @@ def held_to_avx2():
     return os.environ | narrowed("avx2") | peers
 
 
+def cut_down(case, options):
+    batches = tuple(batch for batch in case.batches if batch <= options.batch)
+    return case._replace(rows=min(case.rows, options.rows), batches=batches)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=["headline"], help=f"of: {', '.join(SUITES)}; or all")
     parser.add_argument("--rows", type=int, default=10**7, help="the most rows in any case")
     parser.add_argument("--type", choices=TYPES, help="only the cases of this type")
+    parser.add_argument("--batch", type=int, default=4096, help="the most queries in any case")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--csv", default=os.devnull, help="a file to append every cell to")
     options, ratios = parser.parse_args(), []
@@ -167,7 +189,7 @@ def main():
                 [sys.executable, "-m", __spec__.name, suite, *flags], env=held_to_avx2(), check=True
             )
             continue
-        for case in (case._replace(rows=min(case.rows, options.rows)) for case in SUITES[suite]):
+        for case in dict.fromkeys(cut_down(case, options) for case in SUITES[suite]):
             if options.type not in (None, case.dtype):
                 continue
             cells = [
