@@ -81,7 +81,7 @@ def lane(build: Build) -> dict[str, Area]:
 
 def sorter(build: Build) -> Area:
     """A line through Yosys's counts for three units of ten lanes, so that `make csynth` needs no Yosys."""
-    return Area(lut=100, ff=51) * build.depth + Area(lut=6_500, ff=8_500, bram=1)
+    return Area(lut=100, ff=51) * build.depth + Area(lut=6_500, ff=6_600, bram=1)
 
 
 def kernels(build: Build) -> dict[str, Area]:
