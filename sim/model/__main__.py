@@ -18,7 +18,7 @@ from facesieve.engines.card.xclbin import Bitstream
 from facesieve.errors import EngineError
 from sim.csim.simulator import BUILDS, build_named
 from sim.model import estimate
-from sim.model.boards import BOUNDARY_WIRES, MASTERS, Area
+from sim.model.boards import BOUNDARY_WIRES, BUDGET, MASTERS, Area
 from sim.model.floor_plan import place, sorter_area
 from sim.rtl import stalls
 
@@ -31,7 +31,10 @@ Where the figures come from. None is from Vitis or from a card.
   simulated  the sorter's RTL under Verilator, fed at the modelled pace (sim/rtl/stalls.py)
   Yosys      synth_xilinx -family xcup, on the sorter's RTL (sim/rtl/yosys.py)
   estimated  operators counted in the HLS source (sim/model/estimate.py)
-  SLRs       those, the links, and the HBM switch's ports in SLR0 (sim/model/floor_plan.py)"""
+  SLRs       those, the links, and the HBM switch's ports in SLR0 (sim/model/floor_plan.py)
+  budget     {BUDGET.lut:.0%} of an SLR's LUTs, {BUDGET.ff:.0%} of its FFs, {BUDGET.dsp:.0%} of its DSPs and \
+{BUDGET.bram:.0%} of its BRAM
+             The SLRs' sizes are not confirmed from AMD's documents (sim/model/boards.py)."""
 
 
 def _table(columns: str, rows: Iterable[Iterable[str]]) -> Table:
