@@ -242,6 +242,27 @@ def test_labels_may_have_no_header(read, tmp_path):
     assert read("a.csv", lines("{x}"), labels=tmp_path / "names.json").subjects == NAMES
 
 
+def test_a_side_file_in_another_order_is_refused(read, tmp_path):
+    side, features = tmp_path / "labels.csv", "id,embedding\n" + lines('{n},"[{x}]"')
+    side.write_text("id,name\n0,ann\n1,bo\n2,cy\n3,di\n")
+    assert read("a.csv", features, labels=side).subjects == NAMES
+    side.write_text("id,name\n0,ann\n2,cy\n1,bo\n3,di\n")
+    with pytest.raises(fs.InputError, match=r"row 1 has the id '1', but '2' in .*labels.csv"):
+        read("a.csv", features, labels=side)
+    side.write_text(side.read_text().replace("id", "file"))
+    with pytest.raises(fs.InputError, match="one order"):
+        read("a.csv", features.replace("id", "file"), labels=side, id_column="file")
+    assert read("a.csv", features, labels=side, id_column="file").ids == ["0", "2", "1", "3"]
+
+
+def test_a_bystander_does_not_take_a_name_unnoticed(read):
+    row = {"name": "ann", "encodings": X[:2].tolist()}
+    with pytest.raises(fs.InputError, match=r"'ann\.jpg' has 2 faces, which cannot all be 'ann'"):
+        read("a.json", json.dumps(row | {"id": "ann.jpg"}))
+    with pytest.warns(UserWarning, match="bystander"):
+        assert read("a.json", json.dumps(row)).subjects == ["ann", "ann"]
+
+
 def test_a_person_called_sum_is_not_a_total(read):
     text = "name,f0,f1\nann,0.5,1.5\nbo,2.5,0.25\n"
     assert read("a.csv", text + "Sum,0.5,0.75\n").subjects == ["ann", "bo", "Sum"]

@@ -1,5 +1,6 @@
 """What readers yield and writers take: some rows of a file, as columns that are named by their role."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from urllib.parse import parse_qsl, urlencode
 import numpy as np
 
 from facesieve.errors import InputError
+from facesieve.formats.photo_files import PHOTO_ENDINGS
 
 Columns = dict[str, Any]  # "feature" is an (n, d) array, and the others are lists
 Stream = Iterator[tuple[Columns, float]]  # with the fraction of the file that has been read
@@ -38,6 +40,8 @@ def gathered(roles: Sequence[str], rows: Iterable[Row]) -> Iterator[Columns]:
             dim, most = width, chunk_rows(width)
         if faces is not None:
             features.append(faces)
+        if size > 1:
+            _check_shared_subject(dict(zip(roles, cells, strict=True)), size)
         labels += cells if size == 1 else _for_each_face(roles, cells, size)
         count += size
         if count >= most:
@@ -45,6 +49,20 @@ def gathered(roles: Sequence[str], rows: Iterable[Row]) -> Iterator[Columns]:
             labels, features, count = [], [], 0
     if count:
         yield take()
+
+
+def _check_shared_subject(labels: dict[str, Any], faces: int) -> None:
+    """A cell may hold one person from several photos, or everyone who was found in one photo."""
+    id, subject = labels.get("id"), labels.get("subject")
+    if subject in (None, "") or isinstance(subject, list):
+        return
+    if isinstance(id, str) and id.lower().endswith(tuple(PHOTO_ENDINGS)):
+        raise InputError(
+            f"the photo {id!r:.60} has {faces} faces, which cannot all be {subject!r:.40}: keep only theirs"
+        )
+    warnings.warn(
+        "all the faces in a cell take its row's subject, so none may be a bystander's", stacklevel=1
+    )
 
 
 def _for_each_face(roles: Sequence[str], cells: Sequence[Any], count: int) -> Iterator[Any]:

@@ -33,7 +33,7 @@ SAMPLE_ROWS = 20
 _WIDEST_BOX = 16  # values; a box, or a box with five landmarks, is no rival to a wider feature
 _PHOTOS = tuple(PHOTO_ENDINGS)
 _NUMBERED = re.compile(r"(|[^0-9].*?)([0-9]{1,9})([^0-9]*)")
-_NAMELESS = re.compile(r"(column)?[0-9]+", re.IGNORECASE)  # a place, which says nothing of a role
+NAMELESS = re.compile(r"(column)?[0-9]+", re.IGNORECASE)  # a place, which says nothing of a role
 _NAME_IT = "name it with {subject_column}, {id_column} or {tag_columns}"
 _STRAY_NUMBER = re.compile(r"(?<![\w./-])-?[0-9]+([.,][0-9]+)?(e[-+]?[0-9]+)?(?![\w./-])", re.IGNORECASE)
 
@@ -130,7 +130,7 @@ class _Table:
             self.chosen = len(self.names) > 1
         else:
             self.dimensions = places
-        if _NAMELESS.fullmatch(self.names[places[0]].strip()) and dim != self.hints.dim:
+        if NAMELESS.fullmatch(self.names[places[0]].strip()) and dim != self.hints.dim:
             self._refuse_label_among_values()
             self._refuse_value_among_labels()
 
@@ -166,7 +166,7 @@ class _Table:
         warnings.warn(f"{path}: {', '.join(parts)}{rest}", stacklevel=2)
 
     def _nameless(self) -> list[int]:
-        return [place for place in self.free() if _NAMELESS.fullmatch(self.names[place].strip())]
+        return [place for place in self.free() if NAMELESS.fullmatch(self.names[place].strip())]
 
     def _runs(self, family: list[tuple[int, int]]) -> list[list[int]]:
         """The columns of a family that could together be a feature."""
@@ -183,7 +183,7 @@ class _Table:
                 raise InputError(f"the column {self.names[place]!r} comes where number {expected} should")
             if found != expected:
                 return []
-        if _NAMELESS.fullmatch(self.names[places[0]].strip()):
+        if NAMELESS.fullmatch(self.names[places[0]].strip()):
             return [list(run) for is_run, run in groupby(places, holds_values) if is_run]
         return [[place for place in places if place in free]] if any(map(holds_values, places)) else []
 

@@ -14,6 +14,7 @@ from facesieve.formats.columns import Columns, Settings, Stream
 from facesieve.formats.files import as_path, blamed
 from facesieve.formats.hints import Hints
 from facesieve.formats.kinds import KINDS, kind_of, side_file
+from facesieve.formats.roles import NAMELESS
 from facesieve.gallery import Chunk
 
 _LABEL_ENDINGS = [".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".npy"]
@@ -75,7 +76,8 @@ def _columns(path: Path, hints: Hints) -> Stream:
     if not hints.raw and (settings := Settings.of(head)):
         hints = replace(hints, raw=(settings.dim, settings.dtype, settings.scalars))
     # Both files may have a column1, and the side file's is meant.
-    met: dict[str, Any] = {f"{role}_column": None for role in ("id", "subject") if role in head}
+    by_place = [role for role in ("id", "subject") if NAMELESS.fullmatch(hints.columns().get(role, ""))]
+    met: dict[str, Any] = {f"{role}_column": None for role in by_place if role in head}
     return _with_labels(kind.read(path, replace(hints, **met)), chain([head], side), labels)
 
 
@@ -110,8 +112,20 @@ def _with_labels(stream: Stream, side: Iterator[Columns], path: Path) -> Stream:
             for role in held | more:
                 held[role] = held.get(role, [None] * waiting) + more.get(role, [None] * size)
             waiting += size
+        if "id" in columns and "id" in held:
+            _check_order(columns["id"], held["id"], given, path)
         yield columns | {role: cells[:count] for role, cells in held.items()}, done
         held = {role: cells[count:] for role, cells in held.items()}
         given, waiting = given + count, waiting - count
     if waiting or any(side):
         raise InputError(f"there are {given} features, but more rows of labels in {path}")
+
+
+def _check_order(own: list[Any], side: list[Any], first: int, path: Path) -> None:
+    """Labels go to features by position, so a side file that is sorted otherwise would misname them."""
+    for row, (id, label) in enumerate(zip(own, side, strict=False), first):
+        if str(id) != str(label):
+            raise InputError(
+                f"row {row} has the id {id!r:.40}, but {label!r:.40} in {path}: "
+                "put both files in one order, or leave the ids out of one"
+            )
