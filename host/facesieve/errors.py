@@ -31,7 +31,7 @@ class InputError(FacesieveError, ValueError):
 
 
 class UnknownIdError(InputError, KeyError):
-    """An id or a subject that the gallery does not hold."""
+    """An id, a subject or a tag's key that the gallery does not hold."""
 
     __str__ = Exception.__str__  # KeyError would put quotes around the message
 

@@ -32,6 +32,7 @@ def staff(call):
         ("'site>=3'", "abd"),
         ("site=3 --where site=lab", "acd"),
         ("site!=3", "bc"),
+        ("site=3.0", "ad"),
     ],
 )
 def test_where(call, staff, conditions, ids):
@@ -47,6 +48,20 @@ def test_a_filter_that_cannot_match_is_an_error(call, staff, condition, cause):
     for command in "search staff face.npy", "remove staff", "cluster staff --max-distance 0.1":
         call(f"{command} --where {condition}", 2)
         assert cause in call.err
+
+
+def test_a_mistyped_value_does_not_pass_for_an_erasure(call, staff):
+    call("remove staff --where site=3 --where site=lba", 2)
+    assert "no row whose site is 'lba', so nothing was erased" in call.err
+    call("remove staff --where 'age>99'")
+    assert "holds 4" in call.err
+
+
+def test_a_cluster_never_takes_a_number_that_could_be_a_badge(call):
+    with fs.Gallery.create("pile", 512) as gallery:
+        gallery.add(np.load(DATA)[[0, 10, 20]], subjects=[-1, None, None])
+    rows = call("cluster pile --max-distance 0.5 --apply --format json")
+    assert [row["subject"] for row in rows] == [-1, -2, -3]
 
 
 def test_subjects_rename_and_remove(call, staff):

@@ -74,6 +74,7 @@ SOUND = [
     lambda g: (g.lookup(g.ids), g.search(ROWS, 40)),
 ]
 FAULTY = [
+    lambda g: g.remove(where={"stie": "a"}),
     lambda g: g.search(Q[:5]),
     lambda g: g.search(np.vstack([np.tile(ROWS, (3, 1)), Q * np.nan])),
     lambda g: g.search(Q * 0),

@@ -117,10 +117,29 @@ def test_remove_by_tag(new, rows):
     gallery.add(rows[:6], subjects=list("aabbcc"), tags={"age": np.arange(6)})
     with pytest.raises(fs.InputError, match="remove needs"):
         gallery.remove(where={})
-    assert gallery.remove(where={"aeg": {"!=": 1}}) == 0
+    for subjects in None, "a":
+        with pytest.raises(fs.UnknownIdError, match="no row has the tag 'aeg'"):
+            gallery.remove(subjects=subjects, where={"age": {">": 0}, "aeg": {"!=": 1}})
     assert gallery.remove(5, "a", where={"age": {">": 0}}) == 2
     assert gallery.remove(where={"age": {"<=": 2}}) == 2
     assert gallery.ids.tolist() == [3, 4]
+
+
+def test_a_search_by_a_key_that_no_row_has_draws_one_warning(rows, caplog):
+    gallery = fs.Gallery(16)
+    gallery.find(where={"banned": True})
+    gallery.add(rows[:2], tags={"banned": np.array([True, False])})
+    for value in True, False:
+        assert gallery.identify(rows[0], max_distance=0.1, where={"baned": value}) is None
+    assert caplog.messages == ["no row has the tag 'baned', so a filter matches nothing"]
+
+
+@pytest.mark.parametrize("value", [None, "lobby"])
+def test_a_merge_replaces_a_key_however_it_was_typed(rows, value):
+    gallery = fs.Gallery(16)
+    gallery.add(rows[0], tags={"site\u00a0": "vault", "floor": 3})
+    gallery.update(0, tags={"site": value}, merge=True)
+    assert gallery.lookup(0).tags == [{"floor": 3, "site": value} if value else {"floor": 3}]
 
 
 def test_results_as_subjects_similarities_and_a_data_frame(rows):

@@ -42,6 +42,7 @@ def add(
     from facesieve.cli import inputs
     from facesieve.gallery import Chunk, Gallery
     from facesieve.gallery.storage.opening import delete_abandoned, new_folder
+    from facesieve.gallery.tags import merged_tags
     from facesieve.standard import Space, convert
     from facesieve.standard.features import feature_dtype
 
@@ -76,7 +77,7 @@ def add(
             features = convert(features, narrow, exact=False, first=row)
         row += len(features)
         if tags:
-            own = [(each or {}) | tags for each in own] if own else [tags] * len(features)
+            own = [merged_tags(each or {}, tags) for each in own] if own else [tags] * len(features)
         return Chunk(features, ids, subjects if subject is None else [subject] * len(features), own)
 
     if Gallery.exists(gallery):
@@ -100,7 +101,7 @@ def remove(
 ) -> None:
     """Erase rows by id, by subject or by tag.
 
-    If any id or subject is not in the gallery, nothing is erased.
+    If any id, subject or tag is not in the gallery, nothing is erased.
     """
     from facesieve.cli import inputs
     from facesieve.formats.chunks import retyped
@@ -113,9 +114,13 @@ def remove(
         # A mistyped name must not pass for an erasure. These read no features, which may be damaged.
         unknown = [f"id {id!r}" for id in ids or () if id not in found]
         unknown += [f"subject {name!r}" for name in subjects or () if not len(found.find([name], limit=1))]
+        wanted = options.where_in(found, where)
+        for key, tests in (wanted or {}).items():
+            absent = [x for x in tests.get("=", ()) if not len(found.find(where={key: [x]}, limit=1))]
+            unknown += [f"row whose {key} is {value!r}" for value in absent]
         if unknown:
             raise InputError(f"the gallery has no {unknown[0]}, so nothing was erased")
-        count = found.remove(ids, subjects, options.where_in(found, where))
+        count = found.remove(ids, subjects, wanted)
         note(f"Erased {counted(count, 'row')}. {gallery} holds {len(found):,}.")
 
 

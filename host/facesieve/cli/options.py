@@ -130,13 +130,11 @@ def sheet_kind(path: Path) -> str:
 
 def where_in(gallery: Any, texts: list[str] | None) -> dict[str, Any] | None:
     """The filter that `--where` options make. A key that no row has is more likely a slip than a question."""
-    from facesieve.gallery.where import parse_where
+    from facesieve.gallery.where import need_keys, parse_where
 
     where = parse_where(texts or ())
     with suppress(ServiceError):  # a token may be allowed to match faces, but not to list rows
-        for key in where:
-            if not len(gallery.find(where={key: {"!=": []}}, limit=1)) and len(gallery):
-                raise InputError(f"no row has the tag {key!r}")
+        need_keys(where, lambda each: len(gallery.find(where=each, limit=1)))
     return where or None
 
 

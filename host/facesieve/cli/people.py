@@ -128,9 +128,12 @@ def _apply(gallery: Gallery, ids: list[Name], numbers: list[int]) -> list[Name]:
 
 
 def _unused_subjects(gallery: Gallery) -> Iterator[Name]:
-    """A name from an earlier run would merge its people with this run's."""
+    """A name from an earlier run would merge its people with this run's.
+
+    Numbers are negative, since any other may be the badge of someone who has yet to be enrolled.
+    """
     taken, are_numbers = dict(gallery.subjects()), gallery.info().subject_type == "int"
-    names = (number if are_numbers else f"person-{number}" for number in count())
+    names = (-1 - number if are_numbers else f"person-{number}" for number in count())
     return (name for name in names if name not in taken)
 
 

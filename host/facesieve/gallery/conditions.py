@@ -87,11 +87,15 @@ def _equal(value: Scalar, salt: bytes) -> list[Codes]:
         return [Codes(TIME, *time)]
     code = marks.text_code(salt, text)
     codes, number = [Codes(TEXT, code, code)], marks.spelt_number(text)
-    if number is not None:
-        # Between two texts, "007" is not "7" and "1.10" is not "1.1". But pandas writes 3 as "3.0".
-        codes += _number(
-            number, (INTEGER, FLOAT, SPELT_FLOAT) if text == str(int(number)) else (INTEGER, FLOAT)
-        )
+    if number is None:
+        return codes
+    codes += _number(number, (INTEGER, FLOAT))
+    # Between two texts, "007" is not "7" and "1.10" is not "1.1". But pandas writes 3 as "3.0".
+    whole = str(int(number))
+    if text == whole:
+        codes += _number(number, (SPELT_FLOAT,))
+    elif text == f"{whole}.0":
+        codes += _equal(whole, salt)
     return codes
 
 

@@ -1,5 +1,6 @@
 """The masks that tell an engine which rows a filter keeps."""
 
+import logging
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from facesieve.gallery.where import plain_where
 
 _CACHE_BYTES = 1 << 25
 _CACHE_MASKS = 256
+_MOST_WARNINGS = 100  # or a server's clients could fill its log
 
 
 class TagTable(NamedTuple):
@@ -35,6 +37,7 @@ class Filters:
 
     def __init__(self) -> None:
         self._results: dict[tuple[Hashable, tuple[Condition, ...]], _Result] = {}
+        self._warned: set[str] = set()
 
     def mask(self, where: Any, tags: TagTable) -> np.ndarray:
         """A read-only bool for each row: whether it is live and passes `where`."""
@@ -44,7 +47,18 @@ class Filters:
         if result is None or (len(result.mask), result.removed) != (len(tags.live), tags.removed):
             result = _scan(wanted, tags, result)
             self._remember(key, result)
+            for condition, held in zip(wanted, result.held, strict=True):
+                if condition.codes and not held and tags.removed < len(tags.live):
+                    self._warn_of(condition.key)
         return result.mask
+
+    def _warn_of(self, key: str) -> None:
+        """It is no error, or a door would stop working when the last person left its watch list."""
+        if key not in self._warned and len(self._warned) < _MOST_WARNINGS:
+            self._warned.add(key)
+            logging.getLogger("facesieve").warning(
+                "no row has the tag %.80r, so a filter matches nothing", key
+            )
 
     def _remember(self, key: tuple[Hashable, tuple[Condition, ...]], result: _Result) -> None:
         version, _ = key

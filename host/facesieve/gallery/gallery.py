@@ -31,7 +31,7 @@ from facesieve.gallery.storage.state import FORMAT, State
 from facesieve.gallery.storage.store import Store
 from facesieve.gallery.storage.transaction import Transaction
 from facesieve.gallery.tags import tag_rows, updated_tags
-from facesieve.gallery.where import plain_where
+from facesieve.gallery.where import need_keys, plain_where
 from facesieve.sieve import Engine
 from facesieve.standard import Features, Space, check_calibration
 
@@ -308,6 +308,7 @@ class Gallery(BaseGallery):
                 # Damaged tags could hide a row from the filter, or have the wrong one erased.
                 for piece in [rows] if named else snapshot.pieces():
                     snapshot.verify(piece, features_too=False)
+                need_keys(where, lambda each: self._scanner.mask(snapshot, each).sum())
                 rows = np.flatnonzero(self._scanner.mask(snapshot, where, rows if named else None))
             rows = distinct(rows)
             transaction.remove(rows)

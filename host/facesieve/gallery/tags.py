@@ -13,6 +13,7 @@ from facesieve.errors import InputError
 from facesieve.gallery.labels import (
     Scalar,
     Tags,
+    clean_name,
     is_column,
     is_missing,
     is_single,
@@ -61,7 +62,14 @@ def updated_tags(old: Tags, given: Any, merge: bool) -> Tags:
     new = {} if given is None else check_tags(given, "the tags")
     is_photo = "sha256" in old and "box" in old
     kept = {key: value for key, value in old.items() if merge or (is_photo and key in PHOTO_TAGS)}
-    return {key: value for key, value in (kept | new).items() if value is not None}
+    return {key: value for key, value in merged_tags(kept, new).items() if value is not None}
+
+
+def merged_tags(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """`old | new`, where keys that a filter cannot tell apart are one key."""
+    replaced = set(map(clean_name, new))
+    kept = {key: value for key, value in old.items() if key in new or clean_name(key) not in replaced}
+    return {**kept, **new}
 
 
 def scalar(value: Any) -> Scalar:

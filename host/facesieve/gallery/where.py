@@ -1,10 +1,10 @@
 """The language of filters: `{"age": {">=": 18}, "site": ["east", "west"]}`, or `age>=18` as text."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from facesieve.errors import InputError
+from facesieve.errors import InputError, UnknownIdError
 from facesieve.gallery.labels import is_single, is_unicode, listed
 from facesieve.gallery.tags import scalar
 
@@ -65,6 +65,16 @@ def parse_where(texts: Iterable[str]) -> Where:
         else:
             tests[operator] = value
     return where
+
+
+def need_keys(where: Where, count: Callable[[Where], int]) -> None:
+    """Raise for a key that no row has, which is likely to be misspelt. `count` is 0 if no row passes."""
+    for key in where:
+        if not count({key: {"!=": []}}) and count({}):  # an empty gallery has no key to compare it with
+            raise UnknownIdError(
+                f"no row has the tag {key!r}",
+                shell="check its spelling; a file's column becomes a tag only by --tag-column",
+            )
 
 
 def _operand(key: str, operator: Any, given: Any) -> Any:
