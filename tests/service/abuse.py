@@ -23,6 +23,12 @@ def limit_descriptors(soft):
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 
 
+def own_memory(process):
+    """Resident bytes, less those of mapped files, such as the galleries'."""
+    memory = process.memory_info()
+    return memory.rss - memory.shared
+
+
 def repeat(url, request, kept, pause, end):
     """Send `request` on one new connection after another. The last `kept` stay open, and are never read."""
     held, statuses = deque(), Counter()
@@ -70,7 +76,7 @@ def abuse(folder, seconds):
         server, remote = psutil.Process(process.pid), fs.connect(f"{root(url)}/galleries/photos", FULL)
         remote.remove(remote.add(ROWS[0]))
         remote.search(ROWS[0], 4096)
-        before = peak = server.memory_info().rss
+        before = peak = own_memory(server)
         stop = time.time() + seconds
         abusers = multiprocessing.get_context("spawn").Process(
             target=misbehave, args=(url, stop + AFTER_SIGNAL)
@@ -87,7 +93,7 @@ def abuse(folder, seconds):
             times.append(time.perf_counter() - start)
             if step % 50 == 0:
                 assert remote.remove(fs.connect(remote.url, FULL).add(ROWS[0])) == 1
-            peak = max(peak, server.memory_info().rss)
+            peak = max(peak, own_memory(server))
             time.sleep(0.01)
 
         start = time.perf_counter()
