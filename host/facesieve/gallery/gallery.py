@@ -23,17 +23,17 @@ from facesieve.gallery.labels import Chunk, Name
 from facesieve.gallery.matches import Matches, StoredMatches
 from facesieve.gallery.scanner import Scanner
 from facesieve.gallery.search import Query, Search
-from facesieve.gallery.storage import audit, format1, layout, lookup, opening
-from facesieve.gallery.storage.index import NO_ROWS, distinct
+from facesieve.gallery.settings import describe, first_state
+from facesieve.gallery.storage import audit, lookup, opening
+from facesieve.gallery.storage.index import distinct
 from facesieve.gallery.storage.locks import Result
 from facesieve.gallery.storage.snapshot import Snapshot
-from facesieve.gallery.storage.state import FORMAT, State
 from facesieve.gallery.storage.store import Store
 from facesieve.gallery.storage.transaction import Transaction
 from facesieve.gallery.tags import tag_rows, updated_tags
 from facesieve.gallery.where import need_keys, plain_where
 from facesieve.sieve import Engine
-from facesieve.standard import Features, Space, check_calibration
+from facesieve.standard import Features
 
 Folder = str | os.PathLike[str]
 
@@ -58,7 +58,7 @@ class Gallery(BaseGallery):
         c: float = 0.0,
         engine: str | Engine = "auto",
     ) -> None:
-        state = _first_state(dim, dtype, metric, model, s, c)
+        state = first_state(dim, dtype, metric, model, s, c)
         self._attach(lambda: opening.in_memory(state), engine)
 
     @classmethod
@@ -74,7 +74,7 @@ class Gallery(BaseGallery):
         engine: str | Engine = "auto",
     ) -> Gallery:
         """An empty gallery in a new or empty folder."""
-        state = _first_state(dim, dtype, metric, model, s, c)
+        state = first_state(dim, dtype, metric, model, s, c)
         return cls.__new__(cls)._attach(lambda: opening.create(path, state), engine)
 
     @classmethod
@@ -121,7 +121,7 @@ class Gallery(BaseGallery):
     def __contains__(self, id: object) -> bool:
         def has(snapshot: Snapshot) -> bool:
             try:
-                return len(_rows_named(snapshot, "ids", [id])) > 0
+                return len(lookup.rows_named(snapshot, "ids", [id])) > 0
             except InputError:
                 return False
 
@@ -138,7 +138,7 @@ class Gallery(BaseGallery):
 
     def info(self) -> Info:
         """The settings, and counts of what the gallery holds."""
-        return self._read(_info)
+        return self._read(describe)
 
     def search(
         self,
@@ -191,7 +191,7 @@ class Gallery(BaseGallery):
         ids, stream = labels.listed(remove, "ids"), self._stream(add)
 
         def change(transaction: Transaction) -> None:
-            transaction.remove(_rows_named(transaction.snapshot, "ids", ids))
+            transaction.remove(lookup.rows_named(transaction.snapshot, "ids", ids))
             for chunk in stream:
                 transaction.add(chunk, replace=True)
             transaction.skip_ids_below(next_id)
@@ -248,7 +248,7 @@ class Gallery(BaseGallery):
         subjects, where, limit = _listed(subjects, "subjects"), _plain(where), check_limit(limit)
 
         def page(snapshot: Snapshot) -> np.ndarray:
-            among = None if subjects is None else _rows_named(snapshot, "subjects", subjects)
+            among = None if subjects is None else lookup.rows_named(snapshot, "subjects", subjects)
             start = 0 if after is None else int(lookup.rows_of_ids(snapshot, [after])[0]) + 1
             mask = self._scanner.mask(snapshot, where, among)
             return lookup.ids_of(snapshot, _first_true(mask, start, limit))
@@ -303,7 +303,9 @@ class Gallery(BaseGallery):
 
         def erase(transaction: Transaction) -> tuple[int, bool]:
             snapshot = transaction.snapshot
-            rows = np.append(_rows_named(snapshot, "ids", ids), _rows_named(snapshot, "subjects", subjects))
+            rows = np.append(
+                lookup.rows_named(snapshot, "ids", ids), lookup.rows_named(snapshot, "subjects", subjects)
+            )
             if where is not None:
                 # Damaged tags could hide a row from the filter, or have the wrong one erased.
                 for piece in [rows] if named else snapshot.pieces():
@@ -465,13 +467,6 @@ def _listed(given: Any, what: str) -> Any:
     return None if given is None else labels.listed(given, what)
 
 
-def _rows_named(snapshot: Snapshot, field: str, given: Any) -> np.ndarray:
-    """The rows of those ids or subjects that the gallery has, damaged ones included."""
-    if given is None:
-        return NO_ROWS
-    return lookup.find(snapshot, field, lookup.checked(snapshot, field, given)).all_rows()
-
-
 def _first_true(mask: np.ndarray, start: int, limit: int | None) -> np.ndarray:
     """The first `limit` places from `start` on. It looks little further than it must."""
     reach = len(mask) if limit is None else limit
@@ -480,39 +475,3 @@ def _first_true(mask: np.ndarray, start: int, limit: int | None) -> np.ndarray:
         if start + reach >= len(mask) or len(places) >= (limit or 0):
             return start + places[:limit]
         reach *= 4
-
-
-def _info(snapshot: Snapshot) -> Info:
-    state = snapshot.state
-    starts, stops = snapshot.mark_spans
-    sketch_files = layout.sketch_files(state) if snapshot.sketches else []
-    return Info(
-        rows=len(snapshot),
-        dim=state.dim,
-        dtype=state.dtype,
-        metric=state.metric,
-        s=state.s,
-        c=state.c,
-        model=state.model,
-        rounds=state.rounds,
-        scalars=2 if state.has_offset else int(state.has_scale),
-        id_type=state.id_type,
-        subject_type=state.subject_type,
-        subjects=int(np.count_nonzero(lookup.group_sizes(snapshot))),
-        tagged=int(np.count_nonzero((stops > starts) & snapshot.live)) if state.marks else 0,
-        removed=state.removed,
-        bytes=sum(column.used for column in snapshot.columns.values())
-        + sum(map(snapshot.files.size, sketch_files)),
-        format=1 if isinstance(snapshot.files, format1.Copy) else FORMAT,
-    )
-
-
-def _first_state(
-    dim: int, dtype: DTypeLike | None, metric: str, model: str | None, s: float, c: float
-) -> State:
-    space = Space(dim, "float64" if dtype is None else dtype, metric, s, c)  # type: ignore[arg-type]
-    check_calibration(metric, s)
-    if model is not None and not isinstance(model, str):
-        raise InputError(f"model must be a name, not {model!r}")
-    named = None if dtype is None else space.dtype.name
-    return State(space.dim, named, metric, space.s, space.c, model or None, rounds=dtype is not None)

@@ -54,6 +54,13 @@ def find(snapshot: Snapshot, field: str, names: Sequence[Name], one_each: bool =
     return Found(sound, held, damaged)
 
 
+def rows_named(snapshot: Snapshot, field: str, given: Any) -> np.ndarray:
+    """The rows of those ids or subjects that the gallery has, damaged ones included."""
+    if given is None:
+        return NO_ROWS
+    return find(snapshot, field, checked(snapshot, field, given)).all_rows()
+
+
 def rows_of_ids(snapshot: Snapshot, given: Any) -> np.ndarray:
     """The row of each id, in order. Each must be there."""
     ids = checked(snapshot, "ids", given)
