@@ -289,6 +289,15 @@ def test_every_open_gallery_tells_its_engine_of_removals(tmp_path, rows):
     assert not reader.engine.closed  # it is the caller's
 
 
+def test_an_engine_is_told_of_rows_that_it_may_have_copied_before_they_were_zeroed(tmp_path, rows):
+    writer = fs.Gallery.create(tmp_path, 16)
+    writer.add(rows[:500])
+    writer.remove(7), writer.remove(8)
+    reader = fs.Gallery.open(tmp_path, readonly=True, engine=Spy())
+    reader.search(rows[0]), reader.search(rows[0])
+    assert reader.engine.forgotten == [[8]]
+
+
 class Forgetful(Spy):
     broken = True
 
@@ -301,6 +310,7 @@ class Forgetful(Spy):
 def test_an_engine_that_fails_to_erase_harms_nothing_and_is_asked_again(new, rows, caplog):
     gallery = new(16, engine=Forgetful())
     gallery.add(rows[:500])
+    gallery.search(rows[7])
     assert gallery.remove(7) == 1
     assert (gallery.search(rows[7], 1).ids != 7, len(gallery)) == (True, 499)
     assert caplog.text.count("the card is gone") == 1

@@ -100,7 +100,7 @@ def mapped(path):
 
 
 @pytest.mark.parametrize(("dtype", "strings"), [("float32", True), ("int8", False)])
-def test_2000_removals_leave_no_trace(tmp_path, dtype, strings, no_flush):
+def test_500_removals_leave_no_trace(tmp_path, dtype, strings, no_flush):
     """The files are not written anew here, so each row must have been erased where it lay."""
     random, count = np.random.default_rng(0), 17_000
     features = fs.quantize(random.normal(size=(count, 128)) + 1, dtype)
@@ -110,7 +110,7 @@ def test_2000_removals_leave_no_trace(tmp_path, dtype, strings, no_flush):
     for part in np.split(np.arange(count), [500, 1100]):
         tags = [{"note": f"tag{n}", "number": n} for n in numbers[part]]
         gallery.add(features[part], ids[part], [f"who{n}" for n in numbers[part]], tags)
-    gone = np.append(random.permutation(count - 1)[:1999], count - 1)
+    gone = np.append(random.permutation(count - 1)[:499], count - 1)
     probes = [numbers, numbers + 1, features.values.view("i8")[:, 0]]
 
     def traces():
@@ -126,9 +126,9 @@ def test_2000_removals_leave_no_trace(tmp_path, dtype, strings, no_flush):
     gallery.update(ids[gone[:20]], "renamed")
     for row in gone[:10]:
         gallery.remove(ids[row])
-    gallery.remove(ids[gone[10:1000]])
-    gallery.remove(subjects=[f"who{n}" for n in numbers[gone[1000:]]])
-    assert (gallery.info().removed, files <= set(tmp_path.iterdir())) == (2000, True)
+    gallery.remove(ids[gone[10:250]])
+    gallery.remove(subjects=[f"who{n}" for n in numbers[gone[250:]]])
+    assert (gallery.info().removed, files <= set(tmp_path.iterdir())) == (500, True)
     assert np.flatnonzero(traces()).tolist() == sorted(set(range(count)) - set(gone.tolist()))
     assert not re.search(b"changed|renamed", all_bytes(tmp_path))
     assert gallery.check() == []

@@ -53,21 +53,21 @@ def test_axes_are_fitted_as_a_gallery_grows_and_when_it_drifts(new, faces):
 
 
 @pytest.mark.parametrize("room", [True, False], ids=["with room", "on a full disk"])
-def test_old_axes_are_gone_when_an_eighth_of_the_rows_is(tmp_path, faces, monkeypatch, room):
+def test_old_axes_are_gone_when_one_row_in_32_is(tmp_path, faces, monkeypatch, room):
     def full(*_):
         raise OSError(28, "No space left on device")
 
     gallery = fs.Gallery.create(tmp_path, DIM, engine=Spy())
     gallery.add(faces[:4000])
     centre, sketches = scanned(gallery, faces).axes.centre.tobytes(), set(tmp_path.glob("sketch-*"))
-    gallery.remove(range(500))
+    gallery.remove(range(125))
     assert centre in all_bytes(tmp_path)
     if not room:
         monkeypatch.setattr(os, "posix_fallocate", full)
-    gallery.remove(500)
+    gallery.remove(125)
     assert centre not in all_bytes(tmp_path)
     assert not sketches & set(tmp_path.iterdir())
-    assert scanned(gallery, faces).axes.rows == 3499
+    assert scanned(gallery, faces).axes.rows == 3874
 
 
 def test_the_next_writer_replaces_axes_that_an_interrupted_removal_has_left(tmp_path, faces, monkeypatch):

@@ -1,11 +1,13 @@
 """Between a store and an engine: which rows a search may find, and which the engine must forget."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 
 from facesieve.gallery.filters import Filters, TagTable
 from facesieve.gallery.storage.snapshot import Snapshot
+from facesieve.gallery.storage.state import State
 from facesieve.gallery.storage.store import Store
 from facesieve.gallery.thresholds import ThresholdWatch
 from facesieve.native.jit import frozen
@@ -19,9 +21,9 @@ class Scanner:
         self.engine = engine
         self.watch = ThresholdWatch()
         self._filters = Filters()
-        self._told = self._tried = (
-            store.current().state
-        )  # the last state that the engine knows, or was offered
+        self._told = store.current().state  # the last state whose removals the engine has erased
+        self._tried = self._told.version  # the last that it was asked to
+        self._scanned: tuple[object, ...] = ()  # the rows that it has last been given
 
     def mask(self, snapshot: Snapshot, where: object, *among: np.ndarray | None) -> np.ndarray:
         """A read-only bool for each row: whether it is live, passes `where` and is in each list of rows."""
@@ -51,7 +53,11 @@ class Scanner:
             mask = snapshot.live
         groups = snapshot.groups if per_subject and state.groups else None
         rows = self.store.searchable(snapshot)
-        return self.engine.search(rows, queries, k if k and k < live else None, limit, mask, groups)
+        hits = self.engine.search(rows, queries, k if k and k < live else None, limit, mask, groups)
+        if self._scanned != (state.stem, state.sketch, state.rows):
+            self._scanned = state.stem, state.sketch, state.rows
+            self._tell_again(state)
+        return hits
 
     def follow(self) -> None:
         """Have the engine erase its copies of the rows that are gone.
@@ -60,9 +66,9 @@ class Scanner:
         """
         snapshot = self.store.latest
         state, told = snapshot.state, self._told
-        if state.version <= self._tried.version:
+        if state.version <= self._tried:
             return
-        self._tried = state
+        self._tried = state.version
         same_rows = state.stem == told.stem
         removed = snapshot.removed[told.removed if same_rows else 0 :].astype(np.int64)
         try:
@@ -74,6 +80,12 @@ class Scanner:
             )
         else:
             self._told = state
+
+    def _tell_again(self, state: State) -> None:
+        """The engine may just have copied rows that this state's commit removed, and had yet to zero."""
+        known = self._told if self._told.version < state.version else state
+        self._told = replace(known, removed=min(known.removed, state.removed_before))
+        self._tried = -1
 
 
 def _tag_table(snapshot: Snapshot) -> TagTable:

@@ -1,4 +1,6 @@
-"""A lock that many may share or one may own, between threads and between processes. No wait is unbounded.
+"""A lock that many may share or one may own, between threads and between processes.
+
+A wait for a gallery ends with an error in time. Only a wait for a thread that is sketching is unbounded.
 
 It is taken through a *hold*: a generator that has the lock at its one `yield`, and lets go when it is closed.
 `holding` runs a job under one. A `with` block would do but for Ctrl-C, which can fall inside `__enter__` or
