@@ -104,13 +104,12 @@ def ids_of(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
 
 
 class Census(NamedTuple):
-    """An entry for each subject, in the order of their hashes."""
-
-    hashes: np.ndarray
-    rows: np.ndarray  # one of the subject's
-    counts: np.ndarray
+    hashes: np.ndarray  # of each subject, in order
+    rows: np.ndarray  # for each hash, one of its subject's
+    group_sizes: np.ndarray  # for each group number, from 1 on
 
 
+_ROW_BITS = 31
 _censuses: WeakKeyDictionary[Snapshot, Census] = WeakKeyDictionary()
 
 
@@ -128,10 +127,10 @@ def subjects_page(snapshot: Snapshot, after: Name | None, limit: int | None) -> 
     if stop < len(census.hashes):  # names settle the order among equal hashes, so take all of those
         stop = int(census.hashes.searchsorted(census.hashes[stop], "right"))
 
-    names = field_of(snapshot, "subjects", census.rows[start:stop])
-    page = sorted(
-        zip(census.hashes[start:stop].tolist(), names, census.counts[start:stop].tolist(), strict=True)
-    )
+    rows = census.rows[start:stop]
+    names = field_of(snapshot, "subjects", rows)
+    counts = census.group_sizes[snapshot.groups[rows] - 1]
+    page = sorted(zip(census.hashes[start:stop].tolist(), names, counts.tolist(), strict=True))
     return [(name, count) for key, name, count in page if last is None or (key, name) > last][:limit]
 
 
@@ -146,11 +145,10 @@ def _census(snapshot: Snapshot) -> Census:
     sizes = group_sizes(snapshot)
     last_rows = np.zeros(len(sizes) + 1, np.int32)
     last_rows[snapshot.groups] = np.arange(snapshot.state.rows, dtype=np.int32)
-    groups = np.flatnonzero(sizes)
-    rows = last_rows[groups + 1].astype(np.int64)
-    hashes = snapshot.entries(rows)[1]["subject"].astype(np.int64)
-    order = np.argsort(hashes)
-    return Census(hashes[order], rows[order], sizes[groups[order]])
+    rows = last_rows[1:][sizes > 0]
+    hashes = snapshot.column("subject")[rows].astype(np.int64)
+    entries = np.sort(hashes << _ROW_BITS | rows)  # four times as fast as `argsort`
+    return Census(entries >> _ROW_BITS, entries & (1 << _ROW_BITS) - 1, sizes)
 
 
 def _candidates(snapshot: Snapshot, field: str, names: Sequence[Name], one_each: bool) -> np.ndarray:
