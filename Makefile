@@ -4,7 +4,7 @@ VENV   ?= .venv
 BIN    := $(VENV)/bin
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-oldest test-arm lint bench bench-photos bench-rep-yolo recipes recipes-quick \
+.PHONY: help demo test test-oldest test-arm lint bench recipes recipes-quick \
         iproute2 clean
 
 help: ## list the targets
@@ -105,14 +105,11 @@ lint: $(VENV)/dev.ok ## ruff, mypy and the import rules
 
 # ---- Benchmarks and recipes
 
-bench: $(VENV)/bench.ok ## time search against its peers; ARGS=--help lists the options
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m tests.bench.search $(ARGS)
+WHAT ?= search
 
-bench-photos: $(VENV)/dev.ok build/models/test/model.json ## accuracy and speed on photos and video; needs ../shared/data
-	$(BIN)/python -m tests.bench.photos $(ARGS)
-
-bench-rep-yolo: $(VENV)/recipes.ok ## REP-YOLO's parameters and speed, before and after folding
-	$(BIN)/python -m tests.bench.rep_yolo
+# Every benchmark is a module in tests/bench. docs/benchmarks.md lists them.
+bench: $(VENV)/bench.ok $(if $(filter photos service rep_yolo,$(WHAT)),$(VENV)/dev.ok build/models/test/model.json) ## time WHAT=search, or another benchmark; ARGS=--help lists its options
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m tests.bench.$(WHAT) $(ARGS)
 
 recipes-quick: $(VENV)/dev.ok ## run a tiny version of each recipe, on drawn faces
 	$(BIN)/pytest -v tests/recipes/test_quick.py
