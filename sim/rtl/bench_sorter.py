@@ -157,6 +157,15 @@ async def floors_and_cursors(dut: Any) -> None:
 
 
 @bench_test
+async def an_empty_place_that_falls_off_does_not_lower_the_floor(dut: Any) -> None:
+    bench = await Bench.start(dut, stalls=False)
+    round_trip = bench.depth + 20  # clocks for a key to reach the array's end, and a floor to come back
+    keys = np.zeros((1, round_trip * sum(bench.lanes)), np.int64)
+    keys[0, 0] = 1
+    await bench.check(bench.job(keys, floor=1))
+
+
+@bench_test
 async def a_cursor_resumes_at_its_own_row(dut: Any) -> None:
     bench = await Bench.start(dut)
     stream = await bench.check(bench.job(np.full((1, 4), 7), cursor_key=7, cursor_row=2))

@@ -3,7 +3,7 @@ import pytest
 from sim.rtl.yosys import first_failure
 
 # How many clocks each check covers. With none, it is proved for all time.
-BOUNDS = {"array_check": 18, "filter_check": 16, "merge_check": None, "output_check": None}
+BOUNDS = {"array_check": 18, "filter_check": 18, "merge_check": None, "output_check": None}
 
 
 @pytest.mark.parametrize("check", BOUNDS)

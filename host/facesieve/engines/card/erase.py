@@ -26,7 +26,7 @@ def _take(xclbin: str, index: int, driver: str, patience: float) -> Driver:
         except CardBusy:
             if time.monotonic() >= deadline:
                 raise
-            time.sleep(0.1)
+            time.sleep(0.5)
 
 
 def erase(xclbin: str, index: int, driver: str = "xrt", patience: float = PATIENCE) -> None:
