@@ -30,7 +30,8 @@ def test_a_gallery_larger_than_one_bank(panel, driver):
 def test_a_gallery_on_two_cards(open_card):
     with open_card(devices=None) as engine:
         twins, second = Twins(engine, 5001), Panel(1)
-        assert 0.5 < change(second, lambda: churn(twins))["bytes_to_device"] / (5001 * 128) < 0.7
+        assert 0.5 < change(second, twins.check)["bytes_to_device"] / (5001 * 128) < 0.6
+        churn(twins)
         twins.check(k=100)
 
 
