@@ -8,30 +8,38 @@ import matplotlib as mpl
 from matplotlib.figure import Figure
 
 OURS, THEIRS, INK = "#1565c0", "#b0b7bf", "#24292f"
+MODELS = {"mbf512": "compact\n(mbf512)", "espmbf512": "wide\n(espmbf512)"}
+
+
+def shown(cell):
+    return (
+        cell["suite"] == "headline"
+        and cell["model"] in MODELS
+        and cell["k"] == "10"
+        and cell["type"] != "float16"
+    )
 
 
 def main(source, target):
     with Path(source).open(newline="") as file:
-        cells = [row for row in csv.DictReader(file) if row["suite"] == "headline"]
+        cells = list(filter(shown, csv.DictReader(file)))
     batches = list(dict.fromkeys(cell["batch"] for cell in cells))
     mpl.rcParams.update({"font.size": 10, "svg.hashsalt": "", "svg.fonttype": "none", "text.color": INK})
-    figure = Figure(figsize=(10, 3.1), layout="constrained")
+    figure = Figure(figsize=(10.5, 3.9), layout="constrained")
     for axes, batch in zip(figure.subplots(1, len(batches), sharey=True), batches, strict=True):
         own = [cell for cell in cells if cell["batch"] == batch]
         for place, cell in enumerate(own):
             ours, theirs = float(cell["ms"]), float(cell["peer_ms"])
-            mine, other = (
-                axes.barh(place - 0.2, ours, 0.38, color=OURS),
-                axes.barh(place + 0.2, theirs, 0.38, color=THEIRS),
-            )
-            label = f"{ours:.3g} ms, {float(cell['ratio']):.1f}× as fast"
+            mine = axes.barh(place - 0.2, ours, 0.38, color=OURS)
+            other = axes.barh(place + 0.2, theirs, 0.38, color=THEIRS)
+            label = f"{ours:,.{int(ours < 10)}f} ms, {float(cell['ratio']):.1f}× as fast"
             axes.bar_label(mine, [label], padding=3, color=OURS, weight="bold")
             axes.bar_label(other, [f"{theirs:,.0f} ms, {cell['peer']}"], padding=3)
-        axes.set_xlim(0, 1.9 * max(float(cell["peer_ms"]) for cell in own))
+        axes.set_xlim(0, 2.1 * max(float(cell["peer_ms"]) for cell in own))
         axes.set(
             xticks=[],
             yticks=range(len(own)),
-            yticklabels=[cell["type"] for cell in own],
+            yticklabels=[f"{cell['type']}, {MODELS[cell['model']]}" for cell in own],
             ylim=(len(own) - 0.5, -0.5),
         )
         axes.set_title("1 query" if batch == "1" else f"{batch} queries", loc="left")
@@ -39,7 +47,7 @@ def main(source, target):
     figure.legend(
         [mine, other], ["facesieve", "the fastest peer"], loc="outside lower center", ncols=2, frameon=False
     )
-    figure.suptitle("Exact top 10 of 1,000,000 × 512 face-shaped rows, on two cores. Shorter is better.")
+    figure.suptitle("Exact top 10 of 1,000,000 × 512 rows, on two AVX2 cores. Shorter is better.")
     figure.savefig(target, metadata={"Date": None} if target.endswith(".svg") else None)
 
 

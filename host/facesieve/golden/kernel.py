@@ -75,14 +75,14 @@ class Kernels:
         if masked:
             live &= np.unpackbits(mask, count=places, bitorder="little") == 1
         codes = codes.reshape(row_words, self.queries, 64).swapaxes(0, 1).reshape(self.queries, -1)
-        codes = codes.view(f"i{self.value_type.itemsize}").astype(np.int16)
+        signed = codes.view(f"i{self.value_type.itemsize}").astype(np.int16)
         if self.value_type == np.int8:
-            codes[1::2] += codes[::2] < 0  # the second of a pair comes less the first one's borrow
+            signed[1::2] += signed[::2] < 0  # the second of a pair comes less the first one's borrow
         return Job(
             sequence,
             settings.view(np.uint32).reshape(-1, 3),
             factors.view(np.int32).reshape(-1, 4)[:used].astype(np.int64),
-            codes[:used],
+            signed[:used],
             live.reshape(rounds, sum(self.units)),
         )
 

@@ -75,7 +75,7 @@ def key_less_bias(
 def overshoot(error: float, radius: float, tail: float, query: QueryTerms) -> float:
     """About the most by which a row's key exceeds its closeness. It is for guesses, and has no proof."""
     rounding = 4 * SLACK * (radius * radius + query.length * query.length) + 2.0**-35
-    return 2 * (error * query.length + radius * query.miss + tail * query.tail) + rounding
+    return float(2 * (error * query.length + radius * query.miss + tail * query.tail) + rounding)
 
 
 @inline

@@ -62,7 +62,7 @@ def fit_axes(
         return Axes(plain.centre, plain.basis, rows=count)
     centre = _noisy_mean(crowd, rough_centre, random)
 
-    basis, stops, tails = plain.basis, (), ()
+    basis, stops, tails = plain.basis, plain.stops, plain.tails
     held_out = crowd[:_HELD_OUT] - centre
     if rotating and len(crowd) > 2 * _HELD_OUT:
         principal = _principal_axes(_directions(crowd[_HELD_OUT:] - centre), random)
@@ -95,7 +95,7 @@ def _without_neighbours(directions: np.ndarray) -> np.ndarray:
     # The median ignores the pairs that are one person's. Of a normal variable it is 0.674 deviations.
     spread = np.median(np.abs(first @ first.T)) / 0.674
     alike = min(_NEIGHBOUR_SPREADS * spread, _MOST_ALIKE)
-    alone = directions.any(axis=1)  # a row at the very centre is a copy of many
+    alone = _norms(directions) > 0  # a row at the very centre is a copy of many
     for start in range(0, len(directions), _BLOCK):
         block = directions[start : start + _BLOCK]
         cosines = block @ directions[: start + _BLOCK].T

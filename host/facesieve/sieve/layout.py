@@ -143,4 +143,4 @@ def from_short(bits: int) -> np.float32:
 @inline
 def short_above(value: float) -> int:
     """The upper half of a float32 that is not below `value`, which is positive, less one rounding."""
-    return (np.float32(value).view(np.uint32) + 0xFFFF) >> 16
+    return (int(np.float32(value).view(np.uint32)) + 0xFFFF) >> 16

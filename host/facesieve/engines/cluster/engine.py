@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ class RayEngine:
     """
 
     def __init__(self, address: str | None = None, shards: int | None = None, timeout: float = 120.0) -> None:
-        if not isinstance(timeout, Real) or not 0 < timeout < math.inf:
+        if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
             raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
         if address is not None and not (isinstance(address, str) and address):
             raise InputError(f'address must be like "host:6379", not {address!r}')

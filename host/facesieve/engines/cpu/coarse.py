@@ -78,7 +78,7 @@ def sieve_coarse(worker: Worker, segment: Stored, stop: int, strip: int, live: i
                 _postpone(worker, query, segment.start + strip, passed ^ urgent, passing_keys)
             enqueue(worker, segment, strip, query, urgent, any_passed)
             any_passed |= passed
-    return any_passed
+    return int(any_passed)
 
 
 @inline
@@ -98,7 +98,7 @@ def resume(worker: Worker) -> None:
     """Queue those of the postponed rows that still reach the bar."""
     for i in range(worker.postponed_count):
         entry = worker.postponed[i]
-        query = np.int64(entry.query)
+        query = int(np.int64(entry.query))
         if not entry.key < bar_for(worker, query, worker.coarse_terms[query * MAX_STOPS]):
             segment = holder(worker.best.segments, worker.best.segment_count, np.int64(entry.row))
             enqueue(worker, segment, entry.row - segment.start, query, np.int64(1), np.int64(0))

@@ -72,7 +72,7 @@ def refine_strip(worker: Worker, segment: Stored, strip: int, wanted: Pointer) -
             count += 1
         if count:
             judge(worker.best[query], rows, own_sums, own_squares, count)
-        worker.refined += count
+        worker.refined += int(count)
 
 
 @inline
