@@ -12,8 +12,9 @@ help: ## list the targets
 
 # ---- Environments
 
+# Without its python3-venv package, Debian or Ubuntu fails here and leaves a python that has no pip.
 $(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
 $(VENV)/core.ok: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .

@@ -93,3 +93,13 @@ print(run("search a.npy a.npy --format csv".split()), run("add staff a.npy".spli
     assert done.stdout.splitlines()[1:] == ["0,1,0,,0.0", "0 1"], done.stderr
     assert "needs Linux or macOS" in done.stderr
     assert [file.name for file in tmp_path.iterdir()] == ["a.npy"]
+
+
+def test_make_tries_again_after_it_fails_to_make_the_environment(tmp_path):
+    without_ensurepip = tmp_path / "python3"
+    without_ensurepip.write_text('#!/bin/sh\nmkdir -p "$3/bin" && touch "$3/bin/python"\nexit 1\n')
+    without_ensurepip.chmod(0o755)
+    venv = tmp_path / "venv"
+    command = ["make", f"PYTHON={without_ensurepip}", f"VENV={venv}", venv / "bin/python"]
+    statuses = [subprocess.run(command, cwd=ROOT, capture_output=True).returncode for _ in range(2)]
+    assert statuses == [2, 2]
