@@ -84,6 +84,20 @@ def test_only_what_changed_is_fetched_and_no_id_is_given_twice(source):
     assert copy.add(ROWS[0]).tolist() == [510]
 
 
+@pytest.mark.parametrize("served", [False, True])
+def test_a_copy_knows_of_erasures_whose_rows_it_never_held(source, served, tmp_path):
+    """Or adding the folder of photos to a standby would bring those people back."""
+    with fs.Gallery.create(tmp_path / "copy", 16, s=1.5) as copy, ExitStack() as stack:
+        origin = fs.connect(stack.enter_context(in_thread(source)), SEARCH) if served else source
+        for expected in ((500, 0, 0), (0, 0, 0)):
+            source.remove(source.add(ROWS[500]))
+            assert sync(origin, copy) == expected
+            assert copy.erased_until == source.erased_until > 0
+        copy.remove(0)
+    with fs.Gallery.open(tmp_path / "copy") as copy:
+        assert copy.erased_until >= source.erased_until
+
+
 def test_a_row_that_is_erased_meanwhile_stays_out_and_a_failure_changes_nothing(source, monkeypatch):
     copy = fs.Gallery(16, s=1.5)
     sync(source, copy)

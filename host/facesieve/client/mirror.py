@@ -44,7 +44,8 @@ def sync(
     _check_alike(source, copy)
     plan = _settled_plan(source, copy)
     if not dry_run:
-        copy.apply_changes(plan.stale, _fetched(source, plan.wanted, progress), plan.next_id)
+        rows = _fetched(source, plan.wanted, progress)
+        copy.apply_changes(plan.stale, rows, plan.next_id, source.erased_until)
     changed = len(set(plan.stale).intersection(plan.wanted))
     return Synced(len(plan.wanted) - changed, changed, len(plan.stale) - changed)
 

@@ -186,8 +186,10 @@ class Gallery(BaseGallery):
         stream = self._stream(chunks)
         return self._write(lambda transaction: sum(len(transaction.add(chunk, replace)) for chunk in stream))
 
-    def apply_changes(self, remove: Any = (), add: Iterable[Chunk] = (), next_id: int = 0) -> None:
-        """As one write, remove some ids, add or replace some rows, and raise the next default id."""
+    def apply_changes(
+        self, remove: Any = (), add: Iterable[Chunk] = (), next_id: int = 0, erased_until: float = 0.0
+    ) -> None:
+        """As one write: remove ids, add or replace rows, and raise the next default id and `erased_until`."""
         ids, stream = labels.listed(remove, "ids"), self._stream(add)
 
         def change(transaction: Transaction) -> None:
@@ -195,6 +197,7 @@ class Gallery(BaseGallery):
             for chunk in stream:
                 transaction.add(chunk, replace=True)
             transaction.skip_ids_below(next_id)
+            transaction.note_erasures(erased_until)
 
         self._write(change)
 

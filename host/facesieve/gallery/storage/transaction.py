@@ -69,6 +69,12 @@ class Transaction(Appender):
             self.begin()
             self.set(next_id=next_id, next_id_follows_given=True)
 
+    def note_erasures(self, until: float) -> None:
+        """Take over another gallery's `erased_until`. `added_at` follows, or a removal could lower it."""
+        if until > self.state.erased_until:
+            self.begin()
+            self.set(erased_until=until, added_at=max(until, self.state.added_at))
+
     def copy_rows(self, source: Snapshot) -> None:
         """Fill a new generation with the live rows of the last. None of their labels need be decoded."""
         self.begin()
