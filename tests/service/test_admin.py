@@ -118,6 +118,16 @@ def test_the_log_says_who_did_what_to_whom_and_names_nobody(server, capsys):
     assert [each["operation"] for each in json.loads(capsys.readouterr().out)] == ["add", "remove", "delete"]
 
 
+def test_an_erasure_that_ends_in_an_error_is_in_its_subjects_story(server, tmp_path):
+    with fs.Gallery.create(tmp_path / "staff", 8) as staff:
+        staff.add(ROWS, subjects=PEOPLE)
+    (text,) = (tmp_path / "staff").glob("text-*")
+    text.write_bytes(text.read_bytes().replace(b"Ed Fox", b"Ed Fix"))
+    with pytest.raises(fs.StorageError, match="2 rows were erased"):
+        server.admin.gallery("staff").remove(subjects="Ana Lee")
+    assert [(x["operation"], x["outcome"]) for x in server.admin.audit("Ana Lee")] == [("remove", "failed")]
+
+
 def test_refusals_are_logged_and_repeats_only_counted(server):
     url = server.admin.create("staff", 8).url
     for number in range(30):

@@ -230,9 +230,8 @@ async def remove(call: Call, asked: schema.Remove) -> dict[str, Any]:
         for subject in named:
             if not len(gallery.find([subject], limit=1)):
                 raise UnknownIdError(f"the gallery has no subject {subject!r}, so nothing was erased")
-        owners = _owners(call, asked, named)
+        call.concerns(_owners(call, asked, named))  # first, as a damaged gallery erases and then raises
         count = call.details["rows"] = gallery.remove(asked.ids, asked.subjects, asked.where)
-        call.concerns(owners)
         return count
 
     return {"removed": await _write(call, write)}
