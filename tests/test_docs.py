@@ -16,9 +16,11 @@ from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import pytest
+import skimage.data
 import typer
 import uvicorn
 from markdown_it import MarkdownIt
+from PIL import Image
 
 import facesieve as fs
 from facesieve import cli
@@ -154,7 +156,7 @@ class Reader:
         self.address = urlsplit(url).netloc
 
 
-def given(page, request):
+def given(page):
     """Makes the files that a page takes for granted, and returns the names that its Python does."""
     features, _, subjects, _ = fs.read_features(DATA)
     faces, queries = features.values[:30].astype("float32"), features.values[30:32]
@@ -170,7 +172,7 @@ def given(page, request):
         with fs.Gallery.create("staff", 512) as gallery:
             gallery.add(faces, subjects=subjects[:30])
     if page == "photos":
-        photos(request.getfixturevalue("shared_data") / "lfw")
+        photos()
     if page == "service":
         Path("query.json").write_text(json.dumps({"features": faces[0].tolist(), "k": 5}))
         Path("queries.raw").write_bytes(fs.quantize(queries, "int8").to_bytes())
@@ -183,18 +185,19 @@ def given(page, request):
     return {"gallery": fs.Gallery(512)} if page == "photos" else {}
 
 
-def photos(lfw):
-    ana, bo = lfw / "p0100", lfw / "p0173"
-    for person, names in ((ana, "photos/Ana/1 ana passport"), (bo, "photos/Bo/1 bo party selfie")):
+def photos():
+    """NASA's portrait, which comes with scikit-image, stands for Ana, and its mirror image for Bo."""
+    ana = skimage.data.astronaut()[:250, 100:350]
+    for face, names in ((ana, "photos/Ana/1 ana passport"), (ana[:, ::-1], "photos/Bo/1 bo party selfie")):
         for name in names.split():
             Path(name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(person / "1.jpg", f"{name}.jpg")
-    scenes.write(Path("door.mp4"), [scenes.Walk(ana / "2.jpg", range(8), (300, 200), (320, 200))], 8)
+            Image.fromarray(face).save(f"{name}.jpg")
+    scenes.write(Path("door.mp4"), [scenes.Walk(Path("ana.jpg"), range(8), (300, 200), (320, 200))], 8)
     os.environ["FACESIEVE_MODEL"] = str(models.folder())
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_the_examples_run(page, request, tmp_path, monkeypatch, capfd):
+def test_the_examples_run(page, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(fs, "RayEngine", None)  # Ray must not start outside a network namespace
     monkeypatch.setattr(uvicorn.Server, "run", lambda *_: None)  # `serve()` would never return
@@ -202,7 +205,7 @@ def test_the_examples_run(page, request, tmp_path, monkeypatch, capfd):
         stack.enter_context(patch.dict(os.environ, HOME=str(tmp_path), HF_HUB_OFFLINE="1"))
         for name in (VARIABLE, "URL", "XDG_CONFIG_HOME", "CURL_HOME", "FACESIEVE_XCLBIN"):
             os.environ.pop(name, None)
-        reader = Reader(PAGES[page], given(page, request), capfd, stack)
+        reader = Reader(PAGES[page], given(page), capfd, stack)
         for example in examples(PAGES[page]):
             reader.follow(*example)
 
