@@ -289,6 +289,25 @@ def test_every_open_gallery_tells_its_engine_of_removals(tmp_path, rows):
     assert not reader.engine.closed  # it is the caller's
 
 
+def test_an_engine_that_copies_rows_after_their_removal_is_told_again():
+    calls = []
+
+    class Late(fs.CpuEngine):
+        def search(self, *args):
+            if calls:
+                gallery.remove(gallery.ids)
+            calls.append("copy")
+            return super().search(*args)
+
+        def forget(self, rows, removed):
+            calls.append("forget")
+
+    gallery = fs.Gallery(4, engine=Late())
+    gallery.add(np.eye(4))
+    assert [gallery.search(np.ones(4)).counts[0] for _ in range(2)] == [4, 0]
+    assert calls == ["copy", "forget", "copy", "forget"]
+
+
 def test_an_engine_is_told_of_rows_that_it_may_have_copied_before_they_were_zeroed(tmp_path, rows):
     writer = fs.Gallery.create(tmp_path, 16)
     writer.add(rows[:500])

@@ -11,9 +11,11 @@ from sim.rtl import ROOT
 @pytest.mark.parametrize("unit", [0, 1])
 def test_scan_unit_from_vitis_matches_the_golden_model(cocotb_bench, tmp_path, unit):
     kernel = f"facesieve_scan{unit}"
-    verilog = ROOT / "build" / "small" / "vitis" / kernel / "project" / "solution" / "syn" / "verilog"
-    if not verilog.is_dir():
+    made = f"vitis/{kernel}/project/solution/syn/verilog"
+    for_each_board = [*ROOT.glob(f"build/small/{made}"), *ROOT.glob(f"build/small@*/{made}")]
+    if not for_each_board:
         pytest.skip("needs the Verilog from `make csynth BUILD=small`")
+    verilog = max(for_each_board, key=lambda folder: folder.stat().st_mtime)
     control = (verilog / f"{kernel}_control_s_axi.v").read_text(encoding="utf-8")
     write_vectors("small", tmp_path / "vectors")
     env = {

@@ -53,11 +53,13 @@ class Scanner:
             mask = snapshot.live
         groups = snapshot.groups if per_subject and state.groups else None
         rows = self.store.searchable(snapshot)
-        hits = self.engine.search(rows, queries, k if k and k < live else None, limit, mask, groups)
-        if self._scanned != (state.stem, state.sketch, state.rows):
-            self._scanned = state.stem, state.sketch, state.rows
-            self._tell_again(state)
-        return hits
+        try:
+            return self.engine.search(rows, queries, k if k and k < live else None, limit, mask, groups)
+        finally:
+            overtaken = state.version < self._told.version  # so it may have copied what it has since erased
+            if overtaken or self._scanned != (state.stem, state.sketch, state.rows):
+                self._scanned = state.stem, state.sketch, state.rows
+                self._tell_again(state)
 
     def follow(self) -> None:
         """Have the engine erase its copies of the rows that are gone.
