@@ -129,6 +129,15 @@ def test_a_damaged_log_neither_drops_a_row_nor_brings_one_back(folder, log):
         fs.Gallery.open(folder)
 
 
+def test_a_damaged_feature_is_found_among_more_hits_than_there_are_rows(folder, rows):
+    gallery, everything = fs.Gallery.open(folder), len(rows)
+    assert (gallery.search(rows[:40], everything).counts == len(gallery)).all()
+    (file,) = folder.glob("values-*")
+    flip(file, file.read_bytes().index(rows[5].tobytes()))
+    with pytest.raises(fs.StorageError, match=r"row 5 of .* is damaged"):
+        gallery.search(rows[:40], everything)
+
+
 def test_a_damaged_feature_is_named_never_copied_and_can_be_removed(folder, rows, tmp_path):
     (file,) = folder.glob("values-*")
     flip(file, file.read_bytes().index(rows[5].tobytes()))

@@ -10,7 +10,7 @@ from facesieve.errors import InputError
 
 def real_array(given: Any, name: str) -> np.ndarray:
     """An array, a tensor, a column of vectors or a list of any of these, with no value changed."""
-    if type(given) is np.ndarray and given.dtype.kind == "f" and given.itemsize <= 8:
+    if type(given) is np.ndarray and given.dtype.kind in "fi" and given.itemsize <= 8:
         return given  # the usual case, by the shortest way
     if np.ma.is_masked(given):
         raise InputError(f"{name} has masked entries")

@@ -31,6 +31,7 @@ from facesieve.sieve import Axes, Rows, Segment, Sketch
 from facesieve.standard import Features
 
 NO_LINES = np.empty(0, np.uint8)
+_MANY_HITS = 512  # fewer are each verified where they stand, even if they repeat
 _LINE = 80  # bytes that most records fit in
 _PIECE_VALUES = 1 << 23
 _PIECE_ROWS = 1 << 14
@@ -149,15 +150,21 @@ class Snapshot:
 
     def records(self, rows: np.ndarray, features_too: bool = False) -> Records:
         """The labels of some rows. They are verified, and with `features_too` so are the rows' features."""
+        with_features = features_too
+        if features_too and len(rows) > max(_MANY_HITS, self.state.rows):  # many queries share their hits
+            wanted = np.zeros(self.state.rows, bool)
+            wanted[rows] = True
+            self.verify(np.flatnonzero(wanted))
+            with_features = False
         lines = np.empty(_LINE * len(rows), np.uint8) if self.state.text else NO_LINES
-        heads, size = self._checksums(rows, features_too, lines)
+        heads, size = self._checksums(rows, with_features, lines)
         if features_too:  # these are hits, or rows that a user has asked for
             allowance.spend(len(rows), size)
         if size > len(lines):
             lines = np.empty(size, np.uint8)
-            heads, size = self._checksums(rows, features_too, lines)
+            heads, size = self._checksums(rows, with_features, lines)
         if size == DAMAGED:
-            self._raise_damage(rows, features_too)
+            self._raise_damage(rows, with_features)
         numbers = None if self.state.id_type == "str" else heads["id"].copy()
         return Records(numbers, len(rows), lines[:size])
 
