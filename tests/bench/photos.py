@@ -15,7 +15,7 @@ import onnxruntime
 
 from facesieve import Gallery
 from facesieve.cli import run
-from facesieve.native.threads import cores
+from facesieve.native.cores import cores
 from facesieve.photos import Pipeline, Watch, read_picture
 from facesieve.photos.description import Description
 from facesieve.photos.detectors import YuNet

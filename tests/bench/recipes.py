@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from facesieve.cli.output import emit
-from facesieve.native.threads import cores
+from facesieve.native.cores import cores
 from facesieve.photos.models import load_detector
 from facesieve.recipes.pictures import pictures_in
 from facesieve.recipes.run import Run, silent

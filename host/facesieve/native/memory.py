@@ -16,7 +16,6 @@ from numba.extending import intrinsic, lower_builtin, type_callable
 
 Pointer = Any
 LINE = 64  # bytes in a cache line
-WORDS = LINE // 8
 I32, I64 = ir.IntType(32), ir.IntType(64)
 
 

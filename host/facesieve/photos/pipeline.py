@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args
 import numpy as np
 
 from facesieve.errors import InputError
-from facesieve.native.threads import cores
+from facesieve.native.cores import cores
 from facesieve.photos import models
 from facesieve.photos.faces import Detector, Embedder, Face, nearest
 from facesieve.photos.pictures import MAX_PIXELS, PhotoLike, is_photo, read_picture

@@ -86,10 +86,11 @@ class _Prepared(NamedTuple):
 
 
 @lru_cache(256)
-def _prepare(*task: Any) -> _Prepared:
+def _prepare(*fields: Any) -> _Prepared:
     """For the fields of a `Task`."""
-    plan = plan_for(Task(*task))
-    workspace = workspace_for(plan, Task(*task).fine_width)
+    task = Task(*fields)
+    plan = plan_for(task)
+    workspace = workspace_for(plan, task.fine_width)
     return _Prepared(plan, workspace, batch.Settings.new(plan=plan, workspace=workspace).view(np.uint8))
 
 

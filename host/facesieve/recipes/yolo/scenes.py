@@ -12,7 +12,7 @@ from skimage import data
 from sklearn.datasets import load_sample_images
 
 from facesieve.errors import InputError
-from facesieve.native.threads import cores
+from facesieve.native.cores import cores
 from facesieve.photos import Detector
 from facesieve.photos.faces import covered
 from facesieve.recipes.pictures import read

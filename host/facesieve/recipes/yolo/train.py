@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 
-from facesieve.native.threads import cores
+from facesieve.native.cores import cores
 from facesieve.recipes.run import Run
 from facesieve.recipes.training import DEVICE, Batches, fit, forward, on_device, rise_hold_fall
 from facesieve.recipes.yolo.anchors import BOX, by_prior, encode, network_input, priors
