@@ -25,6 +25,7 @@ _USUAL_RATE = Fraction(25)  # frames a second, for a source that states none or 
 _MOST_RATE = 1000
 _MOST_STRETCH = 8  # a pixel that is said to be more oblong than this is taken as square
 _NO_TIMESTAMPS = 0x80  # FFmpeg's flag for a format such as a webcam's Motion JPEG
+_OVER_TCP = {"rtsp_flags": "prefer_tcp"}  # UDP loses packets, which smears faces
 _TICK = Fraction(1, 90_000)
 # Before version 19, PyAV fails on a title that is not UTF-8 unless told not to. Later it rejects the option.
 _LENIENT: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -74,7 +75,7 @@ class Video:
         self._camera = not self._url and self._path.is_char_device()
         self._container = self._open()
         rate = _pictures_of(self._container).guessed_rate
-        self.rate = rate if rate and 0 < rate <= _MOST_RATE else _USUAL_RATE
+        self.rate = _fraction(rate) if rate and 0 < rate <= _MOST_RATE else _USUAL_RATE
         self.seconds = max(0, self._container.duration or 0) / av.time_base
         self.live = not self.seconds and (self._container.size or 0) <= 0
         self._clock = _Clock(float(1 / self.rate))
@@ -97,7 +98,7 @@ class Video:
             container = av.open(
                 self._url or str(self._path.absolute()),  # so 12:30.mp4 is not taken for a protocol
                 format="v4l2" if self._camera else None,
-                container_options={"rtsp_flags": "prefer_tcp"},  # UDP loses packets, which smears faces
+                container_options=_OVER_TCP if (self._url or "").lower().startswith("rtsp") else None,
                 timeout=None if not self._url and self._path.is_file() else _SILENCE,
                 **_LENIENT,
             )
@@ -108,7 +109,7 @@ class Video:
             raise InputError(f"{self.name}: it holds no video")
         return container
 
-    def _decoded(self) -> Iterator[tuple[int, float, av.VideoFrame, Fraction | None]]:
+    def _decoded(self) -> Iterator[tuple[int, float, av.VideoFrame, Fraction]]:
         """The open container's frames, each with its number, its time and the shape of its pixels."""
         stream = _pictures_of(self._container)
         # FFmpeg makes up 25 frames a second for these, whatever the camera sends.
@@ -123,13 +124,14 @@ class Video:
                             self._arrived = time.monotonic()
                             self._clock.tick(self._arrived if untimed else frame.time)
                             self._count += 1
-                            yield self._count - 1, self._clock.time, frame, stream.sample_aspect_ratio
+                            pixel_aspect = _fraction(stream.sample_aspect_ratio or 1)
+                            yield self._count - 1, self._clock.time, frame, pixel_aspect
         except av.FFmpegError as error:
             raise InputError(
                 f"{self.name}: unreadable after {self._count} frames: {error.strerror}"
             ) from None
 
-    def _decoded_across_drops(self) -> Iterator[tuple[int, float, av.VideoFrame, Fraction | None]]:
+    def _decoded_across_drops(self) -> Iterator[tuple[int, float, av.VideoFrame, Fraction]]:
         """A camera has no end, and most protocols report a lost connection as one."""
         while True:
             with suppress(InputError):
@@ -146,6 +148,11 @@ class Video:
         raise InputError(f"{self.name}: it dropped, and has sent no frame for {_PATIENCE} s")
 
 
+def _fraction(ratio: Any) -> Fraction:
+    """PyAV gives a `Fraction` or a type of its own, according to its version."""
+    return Fraction(ratio.numerator, ratio.denominator)
+
+
 def _pictures_of(container: InputContainer) -> av.VideoStream:
     """The first video stream that is not cover art."""
     return min(
@@ -153,10 +160,10 @@ def _pictures_of(container: InputContainer) -> av.VideoStream:
     )
 
 
-def _as_shown(frame: av.VideoFrame, pixel_aspect: Fraction | None) -> np.ndarray:
+def _as_shown(frame: av.VideoFrame, pixel_aspect: Fraction) -> np.ndarray:
     """With square pixels, and turned and mirrored as the frame's display matrix says."""
     width, height = frame.width, frame.height
-    if pixel_aspect and 1 / _MOST_STRETCH <= pixel_aspect <= _MOST_STRETCH:
+    if 1 / _MOST_STRETCH <= pixel_aspect <= _MOST_STRETCH:
         width = round(width * max(1.0, float(pixel_aspect)))
         height = round(height / min(1.0, float(pixel_aspect)))
     picture = frame.to_ndarray(width=width, height=height, format="rgb24")
