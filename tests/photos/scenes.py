@@ -63,7 +63,7 @@ def encode(target, pictures, form=None, rate=100, pause=0, prepare=None):
     """Save `pictures` as H.264. `prepare` may change the container and its stream first."""
     with av.open(str(target), "w", form, container_options={"flush_packets": "1"}) as container:
         stream = container.add_stream("h264", rate, {"tune": "zerolatency", "crf": "15"})
-        stream.height, stream.width = pictures[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
         if prepare:
             prepare(container, stream)
         for picture in pictures:

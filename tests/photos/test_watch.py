@@ -1,4 +1,5 @@
 from collections import defaultdict
+from itertools import chain, repeat
 
 import av
 import numpy as np
@@ -153,6 +154,18 @@ def test_one_odd_view_neither_gives_nor_takes_a_name(tmp_path):
     assert names_given({0: [0.6, 0.3, 0.6, 0.3, 0.3, 0.3]}, tmp_path) == [["Ana"]] * 4 + [[None]] * 2
 
 
+def test_a_name_that_one_bad_view_took_comes_back_soon(tmp_path):
+    """Ana stands still. At the second routine check, 4.2 s in, someone's arm is in the way."""
+    gallery = Gallery(2)
+    gallery.add([1.0, 0], subjects="Ana")
+    texture = np.random.default_rng(0).integers(0, 256, (64, 64, 3), "u1")
+    encode(tmp_path / "a.mp4", [texture] * 60, rate=10)
+    views = chain([(1, 0), (1, 0), (0, 1)], repeat((1, 0)))
+    watch = Watch(gallery, tmp_path / "a.mp4", Scripted({0: views}), min_similarity=0.4)
+    unnamed = [step.frame.number for step in watch if not step.sightings[0].match]
+    assert 1 <= len(unnamed) <= 3
+
+
 def test_someone_who_is_erased_while_standing_still_loses_their_name(pipeline, lfw, tmp_path):
     picture = read_picture(lfw[0] / "1.jpg")
     gallery = Gallery(512)
@@ -166,7 +179,14 @@ def test_someone_who_is_erased_while_standing_still_loses_their_name(pipeline, l
 
 
 def test_a_half_hidden_face_does_not_take_the_name_of_the_one_in_front(tmp_path):
-    assert names_given({0: [0.5], 25: [0.8], 200: [0.6]}, tmp_path) == [[None, "Ana", "Ana"]]
+    names = names_given({0: [0.5] * 2, 25: [0.8] * 2, 200: [0.6] * 2}, tmp_path)
+    assert names[-1] == [None, "Ana", "Ana"]
+
+
+def test_one_view_of_a_half_hidden_or_cut_face_gives_no_name(tmp_path):
+    assert names_given({0: [-0.5, -0.5], 30: [0.45, 0.2]}, tmp_path) == [[None, None]] * 2
+    assert names_given({0: [-0.5, -0.5], 30: [0.45, 0.45]}, tmp_path) == [[None, None], [None, "Ana"]]
+    assert names_given({0: [-0.5, -0.5], 230: [0.45, 0.45]}, tmp_path) == [[None, None], [None, "Ana"]]
 
 
 def test_the_command_follows_real_footage_and_annotates_it(command, shared_data, tmp_path):

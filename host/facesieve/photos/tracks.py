@@ -143,14 +143,16 @@ def _look(picture: np.ndarray, centre: np.ndarray, size: float, side: int) -> np
     return cv2.GaussianBlur(grey, (0, 0), 1) - cv2.GaussianBlur(grey, (0, 0), 2)
 
 
-def qualities(picture: np.ndarray, faces: list[Face]) -> list[float]:
-    """From 0 to 1 for each face: how large, how frontal, and how clear of the edges and of other faces."""
+def clear_shares(picture: np.ndarray, faces: list[Face]) -> list[float]:
+    """How much of each face's box lies within the picture, and outside the other faces' boxes."""
     boxes = np.array([face.box for face in faces]).reshape(-1, 4)
     inside = covered(boxes, np.array([[0, 0, picture.shape[1], picture.shape[0]]]))[:, 0]
     hidden = (covered(boxes, boxes) - np.eye(len(faces))).max(1, initial=0)
-    found = []
-    for face, clear in zip(faces, inside * (1 - hidden), strict=True):
-        left, right, nose = face.landmarks[:3] @ [1, 1j]
-        turned = abs(((nose - left) / (right - left)).real - 0.5)  # 0.5 when the nose is under an eye
-        found.append(min(1, face.size / 112) * face.score * max(0.1, 1 - 1.5 * turned) * clear**2)
-    return found
+    return (inside * (1 - hidden)).tolist()
+
+
+def quality_of(face: Face, clear_share: float) -> float:
+    """From 0 to 1: how large, how frontal and how clear a face is."""
+    left, right, nose = face.landmarks[:3] @ [1, 1j]
+    turned = abs(((nose - left) / (right - left)).real - 0.5)  # 0.5 when the nose is under an eye
+    return min(1, face.size / 112) * face.score * max(0.1, 1 - 1.5 * turned) * clear_share**2

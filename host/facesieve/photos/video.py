@@ -220,7 +220,8 @@ def recording(file: IO[bytes], rate: Fraction) -> Iterator[Callable[[Frame], Non
             nonlocal tick
             height, width = (side - side % 2 for side in frame.picture.shape[:2])  # as 4:2:0 colour needs
             if tick < 0:
-                stream.width, stream.height = width, height
+                stream.codec_context.width = width
+                stream.codec_context.height = height
             out = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame.picture[:height, :width]), "rgb24")
             tick = max(tick + 1, round(frame.time / _TICK))
             out.pts, out.time_base = tick, _TICK

@@ -15,7 +15,7 @@ from facesieve.gallery import BaseGallery, Match
 from facesieve.gallery.base import distance_limit
 from facesieve.photos.faces import Face
 from facesieve.photos.pipeline import Pipeline, ahead
-from facesieve.photos.tracks import Answer, Follower, Track, likeness, qualities
+from facesieve.photos.tracks import Answer, Follower, Track, clear_shares, likeness, quality_of
 from facesieve.photos.upright import InDoubtError
 from facesieve.photos.video import Frame, Video
 from facesieve.standard import Features, compare
@@ -30,6 +30,7 @@ _STALE = 2.0  # seconds after which a name is checked anyway, since its owner ma
 _BETTER = 1.25  # times the quality of the best view so far, above which a track is recognised again
 _VOTES = 4  # recent answers that decide a track's name
 _INCUMBENT = 1.5  # times the weight of a vote for the name that the track has, so that it does not flicker
+_CLEAR = 0.95  # the share of a face that must show, if one view is to name it
 _TOUCHING = 1.5  # face sizes between two faces' centres, within which one's crop may show the other
 _CHANGED = 0.5  # likeness to the last view, below which it may be someone else, as after a dissolve
 
@@ -49,6 +50,7 @@ class Step(NamedTuple):
 class _Vote(NamedTuple):
     answer: Answer
     quality: float
+    is_clear: bool
 
 
 @dataclass
@@ -57,6 +59,7 @@ class _Person:
     match: Match | None = None
     reported: Any = None  # the name in its last event
     votes: deque[_Vote] = field(default_factory=lambda: deque(maxlen=_VOTES))  # the newest last
+    last_named: float = 0.0  # in seconds
     best_quality: float = 0.0  # of the views that were recognised
     # The time and the look of the last of those views.
     time: float = 0.0
@@ -109,13 +112,16 @@ class Watch:
         self.faces += len(faces)
         seen, ended = self._follower.step(frame, faces)
         events = self._leave(ended, frame)
-        for track, quality in zip(seen, qualities(frame.picture, [each.face for each in seen]), strict=True):
-            self._update(self._people[track], track, frame, quality)
+        shares = clear_shares(frame.picture, [each.face for each in seen])
+        for track, clear_share in zip(seen, shares, strict=True):
+            self._update(self._people[track], track, frame, clear_share)
         self._settle_rivals()
 
         sightings = []
         for track in seen:
             person = self._people[track]
+            if person.match:
+                person.last_named = frame.time
             events += self._news(person, track, frame, interval)
             if person.number is not None:
                 sightings.append(Sighting(person.number, _box(track), person.match))
@@ -136,8 +142,9 @@ class Watch:
             events.append(_event("identify", person.number, track, frame, person.match))
         return events
 
-    def _update(self, person: _Person, track: Track, frame: Frame, quality: float) -> None:
+    def _update(self, person: _Person, track: Track, frame: Frame, clear_share: float) -> None:
         """Take in the answer for this frame, if the track has one or is due for one."""
+        quality = quality_of(track.face, clear_share)
         answer = track.answers[-1]
         if answer.frame != frame.number:
             fresh = self._recognise(frame, track.face) if _is_due(person, track, frame, quality) else None
@@ -147,23 +154,29 @@ class Watch:
             track.answers.append(answer)
         person.time, person.look = frame.time, track.look
         person.best_quality = max(person.best_quality, quality)
-        person.votes.append(_Vote(answer, quality))
+        person.votes.append(_Vote(answer, quality, is_clear=clear_share >= _CLEAR))
         person.match = self._elect(person)
 
     def _elect(self, person: _Person) -> Match | None:
         """The answer that most of the recent views of the newest face gave, weighted by their quality.
 
         So one poor view does not lose a name, and a stranger does not gain one by being tried many times.
+        A face that is partly hidden can resemble anyone, so one such view does not give a name.
         """
         *earlier, newest = person.votes
         votes = [vote for vote in earlier if self._closeness(vote.answer, newest.answer) > 0] + [newest]
-        weights: dict[Any, float] = defaultdict(float)
-        matches = {}
-        for answer, quality in votes:
-            name = name_of(answer.match)
-            weights[name] += quality**2 * (_INCUMBENT if name == name_of(person.match) else 1)
-            matches[name] = answer.match
-        return matches[max(weights, key=weights.__getitem__)]
+        by_name: dict[Any, list[_Vote]] = defaultdict(list)
+        for vote in votes:
+            by_name[name_of(vote.answer.match)].append(vote)
+
+        def weight(name: Any) -> float:
+            favour = _INCUMBENT if name == name_of(person.match) else 1
+            return favour * sum(vote.quality**2 for vote in by_name[name])
+
+        winner = max(by_name, key=weight)
+        *seconds, latest = by_name[winner]
+        is_sure = seconds or latest.is_clear or winner == name_of(person.match)
+        return latest.answer.match if is_sure else None
 
     def _settle_rivals(self) -> None:
         """The crop of a half-hidden face can get the name of the face in front. The closer match keeps it."""
@@ -213,9 +226,9 @@ def _is_due(person: _Person, track: Track, frame: Frame, quality: float) -> bool
         return True
     if quality > _BETTER * person.best_quality:
         return True
-    if person.match is None:  # a stranger's tries grow ever further apart
-        return rested > person.time - track.first_seen
-    if rested > _STALE:
+    # A stranger's tries grow ever further apart. They start again when a name is lost, as behind a passer-by.
+    unnamed_for = person.time - max(track.first_seen, person.last_named)
+    if rested > (_STALE if person.match else unnamed_for):
         return True
     return likeness(person.look, frame.picture, track.face.centre, track.face.size) < _CHANGED
 
