@@ -14,10 +14,10 @@ from pathlib import Path
 from unittest.mock import patch
 from urllib.parse import unquote, urlsplit
 
+import click
 import numpy as np
 import pytest
 import skimage.data
-import typer
 import uvicorn
 from markdown_it import MarkdownIt
 from PIL import Image
@@ -89,9 +89,9 @@ def check_without_running(words):
         for extra in wanted[1].split(",") if wanted[1] else []:
             assert f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text()
     elif words[0] == "facesieve":
-        command, arguments = typer.main.get_command(cli.app), words[1:]
-        while hasattr(command, "commands"):
-            command = command.commands[arguments.pop(0)]
+        command, arguments = cli.app, words[1:]
+        while isinstance(command, click.Group):
+            command = command.get_command(click.Context(command), arguments.pop(0))
         command.make_context(words[1], arguments)
 
 

@@ -10,14 +10,14 @@ from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 from statistics import median
-from typing import Annotated
 from urllib.parse import urlsplit
 
+import click
 import numpy as np
 import orjson
-import typer
 
 import facesieve as fs
+from facesieve.cli.options import together
 from facesieve.service.limits import Limits
 from tests.bench.data import draw
 from tests.bench.timing import burst
@@ -31,10 +31,17 @@ MOST_HITS = 3_000_000  # in a cell
 # Bytecode is cached, as pip leaves it.
 CACHED = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(ROOT / "build/bytecode")}
 
-app = typer.Typer(add_completion=False)
-Batches = Annotated[list[int] | None, typer.Option(help="Repeatable. By default 1, 16, 256 and 4,096.")]
-Ks = Annotated[list[int] | None, typer.Option("-k", help="Repeatable. 0 is a range search of about 10 hits.")]
-Kept = Annotated[Path | None, typer.Option(help="Keeps the data for the next run.")]
+app = click.Group(context_settings={"show_default": True})
+data_options = together(
+    click.option("--rows", default=1000),
+    click.option("--rounds", default=3),
+    click.option("--folder", type=Path, help="Keeps the data for the next run."),
+)
+grid_options = together(
+    click.option("--batch", multiple=True, default=BATCHES),
+    click.option("-k", multiple=True, default=KS, help="0 is a range search of about 10 hits."),
+    click.option("--peer/--no-peer", default=True),
+)
 
 
 @contextmanager
@@ -79,9 +86,9 @@ def timed(calls, rounds, peers):
 
 def grid(gallery, batches, ks, cell):
     """Prints a line for each batch and interface, and a column for each K. `cell` gives `timed`'s answer."""
-    limit, ks = threshold(gallery), ks or KS
+    limit = threshold(gallery)
     print("| rows | queries | through |", *(f"K = {k:,} |" if k else "range |" for k in ks))
-    for batch in batches or BATCHES:
+    for batch in batches:
         queries = draw(batch, seed=22)
         asked = [{"k": k} if k else {"k": None, "max_distance": limit} for k in ks]
         small = [batch * min(k, len(gallery)) <= MOST_HITS for k in ks]
@@ -97,15 +104,10 @@ def library(gallery, queries, asked):
 
 
 @app.command()
-def search(
-    rows: int = 1000,
-    batch: Batches = None,
-    k: Ks = None,
-    form: Annotated[list[str] | None, typer.Option("--format", help="Repeatable. By default csv.")] = None,
-    peer: bool = True,
-    rounds: int = 3,
-    folder: Kept = None,
-):
+@data_options
+@grid_options
+@click.option("--format", "form", multiple=True, default=["csv"])
+def search(rows, rounds, folder, batch, k, peer, form):
     """`facesieve search`, from start to exit, beside a Faiss script that prints the same CSV."""
     with prepared(rows, folder) as folder, fs.Gallery.open(folder / "gallery", engine="cpu") as gallery:
 
@@ -117,7 +119,7 @@ def search(
             printed = run(*line, "--format", "csv", out=subprocess.PIPE).splitlines()[1:]
             ids = [int(each.split(b",")[2]) for each in printed]
             assert ids == library(gallery, queries, asked)[0].tolist()
-            calls = {name: partial(run, *line, "--format", name) for name in form or ["csv"]}
+            calls = {name: partial(run, *line, "--format", name) for name in form}
             if peer:
                 calls["peer"] = partial(run, *PEER, "search", folder, file, depth, limit)
             return timed(calls, rounds, {"csv": "peer"})
@@ -126,14 +128,9 @@ def search(
 
 
 @app.command()
-def http(
-    rows: int = 1000,
-    batch: Batches = None,
-    k: Ks = None,
-    peer: bool = True,
-    rounds: int = 3,
-    folder: Kept = None,
-):
+@data_options
+@grid_options
+def http(rows, rounds, folder, batch, k, peer):
     """The Python client, and JSON that is written beforehand and not parsed, beside Faiss behind FastAPI."""
 
     def request(queries, asked):
@@ -180,12 +177,9 @@ def http(
 
 
 @app.command()
-def commands(
-    names: Annotated[list[str], typer.Argument(help="Of compare, add, export, dedupe and evaluate.")],
-    rows: int = 1000,
-    rounds: int = 3,
-    folder: Kept = None,
-):
+@click.argument("names", nargs=-1, type=click.Choice(["compare", "add", "export", "dedupe", "evaluate"]))
+@data_options
+def commands(names, rows, rounds, folder):
     """The other commands, from start to exit, each beside a script on Faiss, numpy or scikit-learn."""
 
     def anew(*words):

@@ -223,7 +223,7 @@ def measure(scene, ours, peers, fills, once):
 
     def prepare():
         shutil.rmtree(scene.out, ignore_errors=True)
-        os.flush_path()
+        os.sync()
         if fills:
             # A virtual machine's host takes idle pages back, and their next use costs ten times as much.
             # Only the larger size would meet such pages, so use them just before.

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
+import click
 import numpy as np
-import typer
 
 import facesieve as fs
 from facesieve.gallery import Chunk
@@ -22,7 +22,7 @@ from tests.service.abuse import abuse as run_abuse
 from tests.service.servers import FULL, in_process, metric, plain
 from tests.service.soak import soak as run_soak
 
-app = typer.Typer(add_completion=False)
+app = click.Group(context_settings={"show_default": True})
 
 
 def timed(call, query):
@@ -65,9 +65,12 @@ def fill(folder, rows, peak):
 
 
 @app.command()
-def speed(
-    rows: int = 1_000_000, clients: int = 32, rounds: int = 5, seconds: float = 2, folder: Path | None = None
-):
+@click.option("--rows", default=1_000_000)
+@click.option("--clients", default=32)
+@click.option("--rounds", default=5)
+@click.option("--seconds", default=2.0)
+@click.option("--folder", type=Path)
+def speed(rows, clients, rounds, seconds, folder):
     """Queries a second from one client and from many. `folder` keeps the gallery for the next run."""
     with tempfile.TemporaryDirectory() as scratch:
         folder, peak = folder or Path(scratch, "faces"), peak_of(draw(10_000))
@@ -114,7 +117,11 @@ def speed(
 
 
 @app.command()
-def photos(folder: Path, count: int = 120, rounds: int = 3, model: Path | None = None):
+@click.argument("folder", type=Path)
+@click.option("--count", default=120)
+@click.option("--rounds", default=3)
+@click.option("--model", type=Path)
+def photos(folder, count, rounds, model):
     """Photos a second: posted to identify by four clients, and through the pipeline alone."""
     from facesieve.photos import Pipeline
 
@@ -139,7 +146,10 @@ def photos(folder: Path, count: int = 120, rounds: int = 3, model: Path | None =
 
 
 @app.command()
-def sync(rows: int = 1_000_000, rounds: int = 3, folder: Path | None = None):
+@click.option("--rows", default=1_000_000)
+@click.option("--rounds", default=3)
+@click.option("--folder", type=Path)
+def sync(rows, rounds, folder):
     """`facesieve sync` from start to exit, after 100 adds, erasures and changes. `folder` keeps the data."""
     with tempfile.TemporaryDirectory() as scratch:
         source, copy, peak = Path(folder or scratch, "source"), Path(folder or scratch, "copy"), 0.2
@@ -161,7 +171,8 @@ def sync(rows: int = 1_000_000, rounds: int = 3, folder: Path | None = None):
 
 
 @app.command()
-def abuse(seconds: float = 20):
+@click.option("--seconds", default=20.0)
+def abuse(seconds):
     """A normal client's latency, the server's memory and its stop, under every abuse at once."""
     with tempfile.TemporaryDirectory() as scratch:
         for name, figure in run_abuse(Path(scratch), seconds).items():
@@ -169,7 +180,9 @@ def abuse(seconds: float = 20):
 
 
 @app.command()
-def soak(seconds: float = 600, pause: float = 0.05):
+@click.option("--seconds", default=600.0)
+@click.option("--pause", default=0.05)
+def soak(seconds, pause):
     """Mixed searches and writes, with overload and dropped connections. Every answer is checked."""
     with tempfile.TemporaryDirectory() as scratch:
         counts, memory = run_soak(Path(scratch, "faces"), seconds, pause)

@@ -1,7 +1,6 @@
 """The commands, run in this process."""
 
 import csv
-import inspect
 import io
 import json
 from datetime import date
@@ -13,7 +12,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import facesieve as fs
-from facesieve import cli
 from facesieve.cli.demo import DATA
 from facesieve.formats import columns
 
@@ -242,13 +240,6 @@ def test_evaluate_reports_and_draws(call):
     assert all(title in Path("a.svg").read_text() for title in ("CMC", "DET", "Distances", "for 1000 faces"))
     call("evaluate orl.npy --plot a.svg", 2)
     assert 0.4 < call("evaluate orl.npy --gallery-size 2 --fpir 0.1 --format json")[-1]["max_distance"] < 0.9
-
-
-def test_signatures_made_for_typer_hold_no_strings():
-    """The last Typer for Python 3.10 takes a made signature as it is, and would lose the options' names."""
-    for command in cli.app.registered_commands:
-        parameters = inspect.signature(command.callback, eval_str=True).parameters.values()
-        assert not [each.name for each in parameters if isinstance(each.annotation, str)]
 
 
 def test_json_prints_ids_of_any_parquet_type(call):

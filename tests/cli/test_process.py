@@ -19,7 +19,7 @@ def test_help_loads_nothing_heavy():
     done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], text=True, **PIPES)
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "search" in done.stdout
-    assert "typer" in loaded
+    assert "click" in loaded
     assert not loaded & {"numpy", "numba", "rich.console"}
 
 

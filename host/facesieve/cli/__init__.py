@@ -1,7 +1,7 @@
 """The `facesieve` command.
 
-`--help` imports every command's module, so those import only Typer, `options` and `output` at the top,
-and numpy, Numba and the rest inside their functions.
+A command loads only its own module. `--help` loads them all, so they import only Click, `options` and
+`output` at the top, and numpy, Numba and the rest inside their functions.
 """
 
 import gc
@@ -11,67 +11,56 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Annotated
 
-import typer
+import click
 
 from facesieve.cli.output import note
 from facesieve.errors import FacesieveError, InputError
 
-# "module:function", in the order that --help lists them. A Typer app in its place makes a group.
-COMMANDS: list[str] = [
-    "demo:demo",
-    "queries:compare",
-    "queries:search",
-    "queries:identify",
-    "galleries:add",
-    "galleries:remove",
-    "people:subjects",
-    "people:rename",
-    "galleries:export",
-    "sync:sync",
-    "galleries:info",
-    "galleries:check",
-    "embed:embed",
-    "track:track",
-    "dedupe:dedupe",
-    "people:cluster",
-    "evaluate:evaluate",
-    "bench:bench",
-    "devices:devices",
-    "serve:serve",
-    "token:token",
-    "token:audit",
-    "recipe:recipe",
-]
+# Each command's module, in the order that --help lists them.
+_HOMES = {
+    "demo": "demo",
+    "compare": "queries",
+    "search": "queries",
+    "identify": "queries",
+    "add": "galleries",
+    "remove": "galleries",
+    "subjects": "people",
+    "rename": "people",
+    "export": "galleries",
+    "sync": "sync",
+    "info": "galleries",
+    "check": "galleries",
+    "embed": "embed",
+    "track": "track",
+    "dedupe": "dedupe",
+    "cluster": "people",
+    "evaluate": "evaluate",
+    "bench": "bench",
+    "devices": "devices",
+    "serve": "serve",
+    "token": "token",
+    "audit": "token",
+    "recipe": "recipe",
+}
 
-app = typer.Typer(
-    add_completion=False,
-    pretty_exceptions_enable=False,  # they could print features
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_HOMES)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command:
+        if name not in _HOMES:
+            raise click.NoSuchCommand(name, possibilities=_HOMES, ctx=ctx)
+        return getattr(import_module(f"facesieve.cli.{_HOMES[name]}"), name)
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True},
 )
-for _line in COMMANDS:
-    _module, _name = _line.split(":")
-    _command = getattr(import_module(f"facesieve.cli.{_module}"), _name)
-    if isinstance(_command, typer.Typer):
-        app.add_typer(_command, name=_name)
-    else:
-        app.command()(_command)
-
-
-def _version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"facesieve {version('facesieve')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
-) -> None:
+@click.version_option(package_name="facesieve", message="%(prog)s %(version)s", help="Print the version.")
+def app() -> None:
     """Exact face-feature comparison and top-K retrieval. Try `facesieve demo`."""
 
 
@@ -80,10 +69,13 @@ def run(arguments: Sequence[str]) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: note(f"warning: {message}")  # type: ignore[assignment]
-            status = app(list(arguments) or ["--help"], prog_name="facesieve", standalone_mode=False)
+            with app.make_context("facesieve", list(arguments) or ["--help"]) as context:
+                app.invoke(context)
         sys.stdout.flush()
-        return status or 0
-    except typer.TyperException as error:
+        return 0
+    except click.exceptions.Exit as ending:
+        return ending.exit_code
+    except click.ClickException as error:
         status, cause = error.exit_code, error.format_message()
     except FacesieveError as error:
         status, cause = 2 if isinstance(error, InputError) else 1, error.explain("shell")
@@ -100,7 +92,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # importing Numba makes many objects, and little garbage
+    gc.set_threshold(200_000)  # starting up makes about 120,000 objects, and little garbage
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # deletes partial files
     if not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from statistics import median
 from time import perf_counter
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from typer import Option
+from click import Choice, IntRange, command, option
 
-from facesieve.cli.options import Format, Xclbin
+from facesieve.cli import options
 from facesieve.cli.output import emit, note, progress
 from facesieve.errors import EngineError, InputError
 
@@ -66,25 +66,43 @@ class Switch:
         """Whoever opened the engines closes them."""
 
 
+@command()
+@option("--engine", type=Choice(["cpu", "card"]), default="cpu", help="What scans the gallery.")
+@option("--rows", type=IntRange(1), default=1000000, help="Random features in the gallery.")
+@option("--dim", default=512, help="Their dimension.")
+@option(
+    "--axes",
+    type=IntRange(1),
+    help="Directions in which they vary; compact face models use 150.",
+    show_default="all",
+)
+@option("--dtype", type=Choice(["int8", "float16", "float32", "float64"]), default="int8", help="Their type.")
+@option("-k", type=IntRange(1), default=10, help="Hits for each query.")
+@option(
+    "--queries",
+    type=IntRange(1, 100000),
+    multiple=True,
+    help="Queries in a search; repeat for several.",
+    show_default="1, 6, 60",
+)
+@option("--repeats", type=IntRange(1), default=9, help="Timed searches, whose median is printed.")
+@options.xclbin
+@option("--driver", type=Choice(["xrt", "pynq"]), default="xrt", help="What drives the card.")
+@option("--device", type=int, multiple=True, help="A card's index; repeat for several.")
+@options.output_format
 def bench(
-    engine: Annotated[Literal["cpu", "card"], Option(help="What scans the gallery.")] = "cpu",
-    rows: Annotated[int, Option(min=1, help="Random features in the gallery.")] = 1_000_000,
-    dim: Annotated[int, Option(help="Their dimension.")] = 512,
-    axes: Annotated[
-        int | None,
-        Option(min=1, help="Directions in which they vary; compact face models use 150.", show_default="all"),
-    ] = None,
-    dtype: Annotated[Literal["int8", "float16", "float32", "float64"], Option(help="Their type.")] = "int8",
-    k: Annotated[int, Option("-k", min=1, help="Hits for each query.")] = 10,
-    queries: Annotated[
-        list[int] | None,
-        Option(min=1, max=100_000, help="Queries in a search; repeat for several.", show_default="1, 6, 60"),
-    ] = None,
-    repeats: Annotated[int, Option(min=1, help="Timed searches, whose median is printed.")] = 9,
-    xclbin: Xclbin = None,
-    driver: Annotated[Literal["xrt", "pynq"], Option(help="What drives the card.")] = "xrt",
-    device: Annotated[list[int] | None, Option(help="A card's index; repeat for several.")] = None,
-    form: Format = "table",
+    engine: str,
+    rows: int,
+    dim: int,
+    axes: int | None,
+    dtype: str,
+    k: int,
+    queries: Sequence[int],
+    repeats: int,
+    xclbin: Path | None,
+    driver: str,
+    device: Sequence[int],
+    form: str,
 ) -> None:
     """Check searches against the golden model and time them. A card is set beside its model and the CPU."""
     from facesieve.engines.cpu import CpuEngine
@@ -154,13 +172,13 @@ def _with_counters(line: Line, card: CardEngine, bitstream: Bitstream, before: C
     )
 
 
-def _open_card(xclbin: Path | None, devices: list[int] | None, driver: str) -> tuple[Bitstream, CardEngine]:
+def _open_card(xclbin: Path | None, devices: Sequence[int], driver: str) -> tuple[Bitstream, CardEngine]:
     from facesieve.engines import named_xclbin
     from facesieve.engines.card.engine import CardEngine
     from facesieve.engines.card.xclbin import Bitstream
 
     bitstream = Bitstream.read(named_xclbin(xclbin))
-    card = CardEngine(bitstream.path, devices, driver)
+    card = CardEngine(bitstream.path, devices or None, driver)
     note(f"{bitstream.build.name} on {bitstream.platform}, through {driver}")
     if bitstream.target != "hw":
         note("This card is simulated, so the times and counters say nothing about a real one.")

@@ -1,42 +1,54 @@
 """The command that lists near-duplicate pairs."""
 
+from __future__ import annotations
+
 import json
 import os
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Option
+from click import command, option
 
 from facesieve.cli import options
 from facesieve.cli.output import note, progress, stream
-from facesieve.cli.photos import reads_photos
+from facesieve.cli.photos import Photos, reads_photos
 from facesieve.cli.queries import limits_of
 from facesieve.errors import InputError
+
+if TYPE_CHECKING:
+    from facesieve.formats import Hints
 
 _SIGNATURE = b"facesieve dedupe 1\n"
 
 
-@reads_photos("face")
+@command()
+@options.local
+@options.threshold
+@option("--across-subjects", is_flag=True, help="Leave out pairs of one subject.")
+@options.where
+@option("--checkpoint", type=options.PATH, help="A file to save progress in, and to resume from.")
+@options.metric
+@options.output_format
+@options.engine
+@options.xclbin
 @options.reads_files
+@reads_photos("face")
 def dedupe(
-    gallery: options.Local,
-    max_distance: options.MaxDistance = None,
-    min_similarity: options.MinSimilarity = None,
-    across_subjects: Annotated[
-        bool, Option("--across-subjects", help="Leave out pairs of one subject.")
-    ] = False,
-    where: options.Where = None,
-    checkpoint: Annotated[Path | None, Option(help="A file to save progress in, and to resume from.")] = None,
-    metric: options.Metric = None,
-    form: options.Format = "table",
-    engine: options.Engine = "auto",
-    xclbin: options.Xclbin = None,
-    *,
-    hints: Any,
-    photos: Any,
+    gallery: Path,
+    max_distance: float | None,
+    min_similarity: float | None,
+    across_subjects: bool,
+    where: Sequence[str],
+    checkpoint: Path | None,
+    metric: str | None,
+    form: str,
+    engine: str,
+    xclbin: Path | None,
+    hints: Hints,
+    photos: Photos,
 ) -> None:
     """List the pairs of rows that lie within a threshold.
 

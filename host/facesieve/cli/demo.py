@@ -1,9 +1,13 @@
 """The command that shows facesieve at work on real faces."""
 
+from __future__ import annotations
+
 import shlex
 from contextlib import closing
 from pathlib import Path
 from typing import Any
+
+from click import command
 
 from facesieve.cli import options
 from facesieve.cli.output import printable, stream
@@ -13,7 +17,10 @@ _ENROLLED, _KNOWN = 5, 30  # of each person's ten photos, and of the forty peopl
 _THRESHOLD = 0.5
 
 
-def demo(engine: options.Engine = "auto", xclbin: options.Xclbin = None) -> None:
+@command()
+@options.engine
+@options.xclbin
+def demo(engine: str, xclbin: Path | None) -> None:
     """Search 400 real face features."""
     import numpy as np
 

@@ -6,14 +6,19 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from facesieve.cli.options import Format, Xclbin
+from click import command
+
+from facesieve.cli import options
 from facesieve.cli.output import emit
 from facesieve.errors import EngineError
 
 Finding = tuple[str, str, str]  # part, status, and what it is or how to get it
 
 
-def devices(xclbin: Xclbin = None, form: Format = "table") -> None:
+@command()
+@options.xclbin
+@options.output_format
+def devices(xclbin: Path | None, form: str) -> None:
     """List XRT, the cards and the bitstreams.
 
     It says how to get what is missing.

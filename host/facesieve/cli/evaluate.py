@@ -1,48 +1,56 @@
 """The command that measures accuracy on labelled features."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Option
+from click import IntRange, argument, command, option
 
 from facesieve.cli import options, remote
 from facesieve.cli.output import emit, note, progress
-from facesieve.cli.photos import reads_photos
+from facesieve.cli.photos import Photos, reads_photos
 from facesieve.errors import InputError
+
+if TYPE_CHECKING:
+    from facesieve.formats import Hints
 
 _NARROWER = ("float16", "int8")
 _RANKS = (1, 5, 10, 20)
 _RATES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
 
 
-@reads_photos("face")
+@command()
+@argument("features", type=remote.path, help="A gallery's folder, a file or photos, with subjects.")
+@option(
+    "--gallery-size", type=IntRange(1), help="Find the threshold for this many faces, not for those given."
+)
+@option("--fpir", default=0.001, help="How often a stranger may match any of them.")
+@option("--plot", type=options.PATH, help="Draw CMC, DET and distances in a .png, .svg or .pdf.")
+@options.force
+@options.metric
+@options.calibration
+@options.output_format
+@options.engine
+@options.xclbin
 @options.reads_files
+@reads_photos("face")
 def evaluate(
-    features: Annotated[
-        Path,
-        Argument(
-            metavar="FEATURES",
-            help="A gallery's folder, a file or photos, with subjects.",
-            parser=remote.path,
-        ),
-    ],
-    gallery_size: Annotated[
-        int | None, Option(min=1, help="Find the threshold for this many faces, not for those given.")
-    ] = None,
-    fpir: Annotated[float, Option(help="How often a stranger may match any of them.")] = 0.001,
-    plot: Annotated[Path | None, Option(help="Draw CMC, DET and distances in a .png, .svg or .pdf.")] = None,
-    force: options.Force = False,
-    metric: options.Metric = None,
-    s: options.S = None,
-    c: options.C = None,
-    form: options.Format = "table",
-    engine: options.Engine = "auto",
-    xclbin: options.Xclbin = None,
-    *,
-    hints: Any,
-    photos: Any,
+    features: Path,
+    gallery_size: int | None,
+    fpir: float,
+    plot: Path | None,
+    force: bool,
+    metric: str | None,
+    s: float | None,
+    c: float | None,
+    form: str,
+    engine: str,
+    xclbin: Path | None,
+    hints: Hints,
+    photos: Photos,
 ) -> None:
     """Measure accuracy, and find a threshold.
 

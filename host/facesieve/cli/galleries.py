@@ -1,38 +1,53 @@
 """The commands that keep a gallery's folder: add, remove, export, info and check."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Exit, Option
+from click import argument, command, get_current_context, option
 
 from facesieve.cli import options, remote, upload
 from facesieve.cli.output import counted, emit, note, printable, progress
-from facesieve.cli.photos import are_photos, reads_photos
+from facesieve.cli.photos import Photos, are_photos, reads_photos
 from facesieve.errors import InputError
 
+if TYPE_CHECKING:
+    from facesieve.formats import Hints
 
-@reads_photos("face", "include_erased")
+
+@command()
+@options.folder_or_url
+@argument(
+    "files",
+    type=options.PATH,
+    nargs=-1,
+    required=True,
+    help="Files of features, photos, or folders with a folder per subject.",
+)
+@option("--subject", help="The subject of every row.")
+@option("--tag", multiple=True, metavar="KEY=VALUE", help="A tag for every row. Repeatable.")
+@option("--replace", is_flag=True, help="Replace rows that have the same ids.")
+@option("--dtype", help="Round to float64, float32, float16 or int8.")
+@options.metric
+@options.calibration
 @options.reads_files
+@reads_photos("face", "include_erased")
 def add(
-    gallery: options.FolderOrUrl,
-    files: Annotated[
-        list[Path],
-        Argument(metavar="FILES...", help="Files of features, photos, or folders with a folder per subject."),
-    ],
-    subject: Annotated[str | None, Option(help="The subject of every row.")] = None,
-    tag: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="A tag for every row. Repeatable.")
-    ] = None,
-    replace: Annotated[bool, Option("--replace", help="Replace rows that have the same ids.")] = False,
-    dtype: Annotated[str | None, Option(help="Round to float64, float32, float16 or int8.")] = None,
-    metric: options.Metric = None,
-    s: options.S = None,
-    c: options.C = None,
-    *,
-    hints: Any,
-    photos: Any,
+    gallery: Any,
+    files: Sequence[Path],
+    subject: str | None,
+    tag: Sequence[str],
+    replace: bool,
+    dtype: str | None,
+    metric: str | None,
+    s: float | None,
+    c: float | None,
+    hints: Hints,
+    photos: Photos,
 ) -> None:
     """Add features or photos to a gallery, making it if it is new.
 
@@ -93,12 +108,12 @@ def add(
     note(f"Added {counted(count, 'row')}. {gallery} holds {total:,}.")
 
 
-def remove(
-    gallery: options.Folder,
-    ids: Annotated[list[str] | None, Option("--id", help="A row to erase. Repeatable.")] = None,
-    subjects: Annotated[list[str] | None, Option("--subject", help="A subject to erase. Repeatable.")] = None,
-    where: options.Where = None,
-) -> None:
+@command()
+@options.folder
+@option("--id", "ids", multiple=True, help="A row to erase. Repeatable.")
+@option("--subject", "subjects", multiple=True, help="A subject to erase. Repeatable.")
+@options.where
+def remove(gallery: Path, ids: Sequence[str], subjects: Sequence[str], where: Sequence[str]) -> None:
     """Erase rows by id, by subject or by tag.
 
     If any id, subject or tag is not in the gallery, nothing is erased.
@@ -110,7 +125,10 @@ def remove(
         raise InputError("name what to erase with --id, --subject or --where")
     with inputs.open_folder(gallery, readonly=False) as found:
         about = found.info()
-        ids, subjects = retyped(ids or None, about.id_type), retyped(subjects or None, about.subject_type)
+        ids, subjects = (
+            retyped([*ids] or None, about.id_type),
+            retyped([*subjects] or None, about.subject_type),
+        )
         # A mistyped name must not pass for an erasure. These read no features, which may be damaged.
         unknown = [f"id {id!r}" for id in ids or () if id not in found]
         unknown += [f"subject {name!r}" for name in subjects or () if not len(found.find([name], limit=1))]
@@ -124,13 +142,11 @@ def remove(
         note(f"Erased {counted(count, 'row')}. {gallery} holds {len(found):,}.")
 
 
-def export(
-    gallery: options.Folder,
-    file: Annotated[
-        Path, Argument(metavar="FILE", help="Its ending names the format, such as .npz or .csv.")
-    ],
-    force: options.Force = False,
-) -> None:
+@command()
+@options.folder
+@argument("file", type=options.PATH, help="Its ending names the format, such as .npz or .csv.")
+@options.force
+def export(gallery: Path, file: Path, force: bool) -> None:
     """Write a gallery to a file that `add` restores exactly."""
     from facesieve import formats
     from facesieve.cli import inputs
@@ -142,7 +158,10 @@ def export(
     note(f"Wrote {counted(count, 'row')} to {file}{side}.")
 
 
-def info(gallery: options.Folder, form: options.Format = "table") -> None:
+@command()
+@options.folder
+@options.output_format
+def info(gallery: Path, form: str) -> None:
     """Print a gallery's settings and size."""
     from facesieve.cli import inputs
 
@@ -154,12 +173,10 @@ def info(gallery: options.Folder, form: options.Format = "table") -> None:
         emit(about._fields, [about], "jsonl" if form == "json" else form)
 
 
-def check(
-    gallery: options.Folder,
-    repair: Annotated[
-        bool, Option("--repair", help="Erase the damaged rows, and rebuild a damaged sketch.")
-    ] = False,
-) -> None:
+@command()
+@options.folder
+@option("--repair", is_flag=True, help="Erase the damaged rows, and rebuild a damaged sketch.")
+def check(gallery: Path, repair: bool) -> None:
     """Verify a gallery's checksums.
 
     It prints a line for each damage, and exits with 1 if any remains.
@@ -176,5 +193,5 @@ def check(
             faults = found.check()
         count = len(found)
     if faults:
-        raise Exit(1)
+        get_current_context().exit(1)
     note(f"{gallery} is sound: {counted(count, 'row')}.")

@@ -1,116 +1,138 @@
 """Options that several commands share."""
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import wraps
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from typer import Argument, BadParameter, Option
+import click
+from click import BadParameter, Choice, argument, option
 
 from facesieve.cli import remote
 from facesieve.errors import InputError, ServiceError, needs_extra
 
-Format = Annotated[Literal["table", "csv", "json", "jsonl"], Option("--format", help="How results print.")]
-Engine = Annotated[Literal["auto", "cpu", "card"], Option(help="What scans the gallery.")]
-Xclbin = Annotated[Path | None, Option(help="The card's bitstream, in place of $FACESIEVE_XCLBIN.")]
-Force = Annotated[bool, Option("--force", help="Replace files that exist.")]
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
 
-Folder = Annotated[Path, Argument(metavar="GALLERY", help="A gallery's folder.", parser=remote.path)]
-FolderOrUrl = Annotated[  # it arrives as a Path or a remote.Url
-    Any, Argument(metavar="GALLERY", help="A gallery's folder, or its URL.", parser=remote.path_or_url)
-]
+PATH = click.Path(path_type=Path)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    """Several options as one decorator. The help lists them in this order."""
+
+    def decorate(command: Command) -> Command:
+        for each in reversed(decorators):
+            command = each(command)
+        return command
+
+    return decorate
+
+
+output_format = option(
+    "--format",
+    "form",
+    type=Choice(["table", "csv", "json", "jsonl"]),
+    default="table",
+    help="How results print.",
+)
+engine = option(
+    "--engine", type=Choice(["auto", "cpu", "card"]), default="auto", help="What scans the gallery."
+)
+xclbin = option("--xclbin", type=PATH, help="The card's bitstream, in place of $FACESIEVE_XCLBIN.")
+force = option("--force", is_flag=True, help="Replace files that exist.")
+token_dir = option("--token-dir", type=PATH, help="Where tokens are kept, if not ~/.config/facesieve.")
+audit_log = option("--audit-log", type=PATH, help="The audit log, if not audit.jsonl beside the tokens.")
+
 _ROWS = "A gallery's folder, a file of features, or a folder of photos"
-Local = Annotated[Path, Argument(metavar="GALLERY", help=f"{_ROWS}.", parser=remote.path)]
-Searched = Annotated[  # it arrives as a Path or a remote.Url
-    str, Argument(metavar="GALLERY", help=f"{_ROWS}; or a served gallery's URL.", parser=remote.path_or_url)
-]
+folder = argument("gallery", type=remote.path, help="A gallery's folder.")
+folder_or_url = argument("gallery", type=remote.path_or_url, help="A gallery's folder, or its URL.")
+local = argument("gallery", type=remote.path, help=f"{_ROWS}.")
+searched = argument("gallery", type=remote.path_or_url, help=f"{_ROWS}; or a served gallery's URL.")
 
-Metric = Annotated[
-    Literal["cosine", "euclidean", "normalized_euclidean"] | None,
-    Option(help="By default the gallery's, or else cosine."),
-]
-S = Annotated[float | None, Option("--s", help="A factor that calibrates the distance.")]
-C = Annotated[float | None, Option("--c", help="An offset that calibrates the distance.")]
-MaxDistance = Annotated[float | None, Option(help="The threshold; `facesieve evaluate` finds one.")]
-MinSimilarity = Annotated[float | None, Option(help="The threshold as 1 − distance, for cosine.")]
-Where = Annotated[
-    list[str] | None,
-    Option(
-        metavar="CONDITION", help="Only rows whose tags pass, such as site=east or 'age>=18'. Repeatable."
-    ),
-]
+metric = option(
+    "--metric",
+    type=Choice(["cosine", "euclidean", "normalized_euclidean"]),
+    help="By default the gallery's, or else cosine.",
+)
+calibration = together(
+    option("--s", type=float, help="A factor that calibrates the distance."),
+    option("--c", type=float, help="An offset that calibrates the distance."),
+)
+threshold = together(
+    option("--max-distance", type=float, help="The threshold; `facesieve evaluate` finds one."),
+    option("--min-similarity", type=float, help="The threshold as 1 − distance, for cosine."),
+)
+where = option(
+    "--where",
+    multiple=True,
+    metavar="CONDITION",
+    help="Only rows whose tags pass, such as site=east or 'age>=18'. Repeatable.",
+)
 
+
+def _raw_layout(text: str) -> tuple[int, str, int]:
+    try:
+        dim, dtype, scalars = text.split(",")
+        return int(dim), dtype.strip(), int(scalars)
+    except ValueError:
+        raise BadParameter("it takes DIM,TYPE,SCALARS, such as 512,int8,1") from None
+
+
+# By the field of `Hints` that each sets.
 _HINTS = {
-    "labels": Annotated[Path | None, Option(help="A side file with each feature's id and subject.")],
-    "id_column": Annotated[str | None, Option(help="The column of ids, if not `id`.")],
-    "subject_column": Annotated[str | None, Option(help="The column of subjects, if not `subject`.")],
-    "feature_column": Annotated[str | None, Option(help="The column of features, or their columns' prefix.")],
-    "tag_columns": Annotated[list[str] | None, Option("--tag-column", help="A column of tags. Repeatable.")],
-    "scale_column": Annotated[str | None, Option(help="A column of scales to apply to the values.")],
-    "offset_column": Annotated[str | None, Option(help="A column of offsets to apply to the values.")],
-    "value_type": Annotated[str | None, Option(help="The type of values in bytes, hexadecimal or base64.")],
-    "dim": Annotated[int | None, Option(help="The dimension, where a file leaves it in doubt.")],
-    "raw": Annotated[str | None, Option(metavar="DIM,TYPE,SCALARS", help="Raw records, such as 512,int8,1.")],
-    "encoding": Annotated[str | None, Option(help="The encoding of text, if not UTF-8.")],
+    "labels": option("--labels", type=PATH, help="A side file with each feature's id and subject."),
+    "id_column": option("--id-column", help="The column of ids, if not `id`."),
+    "subject_column": option("--subject-column", help="The column of subjects, if not `subject`."),
+    "feature_column": option("--feature-column", help="The column of features, or their columns' prefix."),
+    "tag_columns": option("--tag-column", "tag_columns", multiple=True, help="A column of tags. Repeatable."),
+    "scale_column": option("--scale-column", help="A column of scales to apply to the values."),
+    "offset_column": option("--offset-column", help="A column of offsets to apply to the values."),
+    "value_type": option("--value-type", help="The type of values in bytes, hexadecimal or base64."),
+    "dim": option("--dim", type=int, help="The dimension, where a file leaves it in doubt."),
+    "raw": option(
+        "--raw", type=_raw_layout, metavar="DIM,TYPE,SCALARS", help="Raw records, such as 512,int8,1."
+    ),
+    "encoding": option("--encoding", help="The encoding of text, if not UTF-8."),
 }
 _GALLERY_HINTS = {
-    "gallery_labels": Annotated[Path | None, Option(help="--labels for GALLERY, if that is a file.")],
-    "gallery_id_column": Annotated[str | None, Option(help="--id-column for GALLERY.")],
-    "gallery_subject_column": Annotated[str | None, Option(help="--subject-column for GALLERY.")],
-    "gallery_feature_column": Annotated[str | None, Option(help="--feature-column for GALLERY.")],
-    "gallery_tag_columns": Annotated[
-        list[str] | None, Option("--gallery-tag-column", help="--tag-column for GALLERY.")
-    ],
-    "gallery_scale_column": Annotated[str | None, Option(help="--scale-column for GALLERY.")],
-    "gallery_offset_column": Annotated[str | None, Option(help="--offset-column for GALLERY.")],
+    "labels": option("--gallery-labels", type=PATH, help="--labels for GALLERY, if that is a file."),
+    "id_column": option("--gallery-id-column", help="--id-column for GALLERY."),
+    "subject_column": option("--gallery-subject-column", help="--subject-column for GALLERY."),
+    "feature_column": option("--gallery-feature-column", help="--feature-column for GALLERY."),
+    "tag_columns": option(
+        "--gallery-tag-column", "gallery_tag_columns", multiple=True, help="--tag-column for GALLERY."
+    ),
+    "scale_column": option("--gallery-scale-column", help="--scale-column for GALLERY."),
+    "offset_column": option("--gallery-offset-column", help="--offset-column for GALLERY."),
 }
 
 
-def reads_files(command: Callable[..., None]) -> Callable[..., None]:
-    """Give `command` the options that describe a file, gathered into its keyword argument `hints`."""
+def reads_files(command: Command) -> Command:
+    """Give `command` the options that describe a file, gathered into its argument `hints`."""
 
+    @together(*_HINTS.values())
     @wraps(command)
     def gathering(**arguments: Any) -> None:
         from facesieve.formats import Hints
 
-        given = {name: value for name in _HINTS if (value := arguments.pop(name)) is not None}
-        if "raw" in given:
-            try:
-                dim, dtype, scalars = given["raw"].split(",")
-                given["raw"] = int(dim), dtype.strip(), int(scalars)
-            except ValueError:
-                raise BadParameter(
-                    "it takes DIM,TYPE,SCALARS, such as 512,int8,1", param_hint="--raw"
-                ) from None
+        given = {name: arguments.pop(name) for name in _HINTS}
         command(**arguments, hints=Hints(**given))
 
-    return with_options(gathering, "hints", _HINTS)
+    return gathering
 
 
-def reads_gallery_file(command: Callable[..., None]) -> Callable[..., None]:
+def reads_gallery_file(command: Command) -> Command:
     """Beneath `reads_files`, give `command` the options of a second file, gathered into `gallery_hints`."""
 
+    @together(*_GALLERY_HINTS.values())
     @wraps(command)
     def gathering(**arguments: Any) -> None:
-        own = {name.removeprefix("gallery_"): arguments.pop(name) for name in _GALLERY_HINTS}
-        own["tag_columns"] = own["tag_columns"] or ()
+        own = {name: arguments.pop(f"gallery_{name}") for name in _GALLERY_HINTS}
         command(**arguments, gallery_hints=replace(arguments["hints"], **own, option_prefix="gallery-"))
 
-    return with_options(gathering, "gallery_hints", _GALLERY_HINTS)
-
-
-def with_options(gathering: Callable[..., None], gathered: str, kinds: dict[str, Any]) -> Callable[..., None]:
-    """Show Typer the options `kinds` in place of the argument `gathered` of the command that is wrapped."""
-    signature = inspect.signature(gathering, eval_str=True)  # Typer 0.29 leaves a made one's strings alone
-    own = [each for each in signature.parameters.values() if each.name != gathered]
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    more = [inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in kinds.items()]
-    gathering.__signature__ = inspect.Signature(own + more)  # type: ignore[attr-defined]
-    gathering.__annotations__ = {each.name: each.annotation for each in own + more}
     return gathering
 
 
@@ -128,20 +150,20 @@ def sheet_kind(path: Path) -> str:
     return kind
 
 
-def where_in(gallery: Any, texts: list[str] | None) -> dict[str, Any] | None:
+def where_in(gallery: Any, texts: Sequence[str]) -> dict[str, Any] | None:
     """The filter that `--where` options make. A key that no row has is more likely a slip than a question."""
     from facesieve.gallery.where import need_keys, parse_where
 
-    where = parse_where(texts or ())
+    where = parse_where(texts)
     with suppress(ServiceError):  # a token may be allowed to match faces, but not to list rows
         need_keys(where, lambda each: len(gallery.find(where=each, limit=1)))
     return where or None
 
 
-def pairs(texts: list[str] | None) -> dict[str, list[str]]:
+def pairs(texts: Sequence[str]) -> dict[str, list[str]]:
     """The values of each key in repeated KEY=VALUE options."""
     found: dict[str, list[str]] = {}
-    for text in texts or ():
+    for text in texts:
         key, equals, value = text.partition("=")
         if not (key and equals):
             raise BadParameter(f"a tag is written KEY=VALUE, not {text!r}")

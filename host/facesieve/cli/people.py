@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated, Any
+from typing import IO, TYPE_CHECKING
 
-from typer import Argument, Option
+from click import argument, command, option
 
-from facesieve.cli import options
+from facesieve.cli import options, remote
 from facesieve.cli.output import counted, emit, note, progress, stream
-from facesieve.cli.photos import reads_photos
+from facesieve.cli.photos import Photos, reads_photos
 from facesieve.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from facesieve.formats import Hints
     from facesieve.gallery import Gallery
     from facesieve.gallery.labels import Name
 
@@ -26,9 +27,12 @@ _SHEET_CLUSTERS = 50
 _SHEET_FACES = 10
 
 
-@reads_photos("face")
+@command()
+@options.searched
+@options.output_format
 @options.reads_files
-def subjects(gallery: options.Searched, form: options.Format = "table", *, hints: Any, photos: Any) -> None:
+@reads_photos("face")
+def subjects(gallery: Path | remote.Url, form: str, hints: Hints, photos: Photos) -> None:
     """List a gallery's subjects, and how many rows each has."""
     from facesieve.cli import inputs
 
@@ -39,11 +43,11 @@ def subjects(gallery: options.Searched, form: options.Format = "table", *, hints
     emit(("subject", "rows"), sorted(listed), form)
 
 
-def rename(
-    gallery: options.Folder,
-    names: Annotated[list[str], Argument(metavar="SUBJECTS...", help="One or more subjects.")],
-    to: Annotated[str, Option(help="Their new name. If it is in use, they are merged into it.")],
-) -> None:
+@command()
+@options.folder
+@argument("names", nargs=-1, required=True, metavar="SUBJECTS...", help="One or more subjects.")
+@option("--to", required=True, help="Their new name. If it is in use, they are merged into it.")
+def rename(gallery: Path, names: Sequence[str], to: str) -> None:
     """Rename a subject, or merge several into one."""
     from facesieve.cli import inputs
     from facesieve.formats.chunks import retyped
@@ -53,25 +57,33 @@ def rename(
         note(f"Gave {counted(found.rename(old, new), 'row')} to {to}.")
 
 
-@reads_photos("face")
+@command()
+@options.local
+@options.threshold
+@options.where
+@option("--apply", is_flag=True, help="Give each row that has no subject a new one for its cluster.")
+@option("--sheet", type=options.PATH, help="Draw the 50 largest clusters in a .png or .jpg.")
+@options.force
+@options.metric
+@options.output_format
+@options.engine
+@options.xclbin
 @options.reads_files
+@reads_photos("face")
 def cluster(
-    gallery: options.Local,
-    max_distance: options.MaxDistance = None,
-    min_similarity: options.MinSimilarity = None,
-    where: options.Where = None,
-    apply: Annotated[
-        bool, Option("--apply", help="Give each row that has no subject a new one for its cluster.")
-    ] = False,
-    sheet: Annotated[Path | None, Option(help="Draw the 50 largest clusters in a .png or .jpg.")] = None,
-    force: options.Force = False,
-    metric: options.Metric = None,
-    form: options.Format = "table",
-    engine: options.Engine = "auto",
-    xclbin: options.Xclbin = None,
-    *,
-    hints: Any,
-    photos: Any,
+    gallery: Path,
+    max_distance: float | None,
+    min_similarity: float | None,
+    where: Sequence[str],
+    apply: bool,
+    sheet: Path | None,
+    force: bool,
+    metric: str | None,
+    form: str,
+    engine: str,
+    xclbin: Path | None,
+    hints: Hints,
+    photos: Photos,
 ) -> None:
     """Group rows into people.
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from typer import Option
+from click import Choice, option
 
 from facesieve.cli import options, remote
 from facesieve.cli.output import Block, note, stream
@@ -22,37 +22,35 @@ if TYPE_CHECKING:
     from facesieve.photos import Pipeline
 
 _OPTIONS = {
-    "model": Annotated[
-        str | None,
-        Option(help="For photos: a model folder or an .onnx file; by default $FACESIEVE_MODEL or sface."),
-    ],
-    "detector": Annotated[
-        str | None, Option(metavar="FOLDER", help="For photos: a model folder, yunet or none.")
-    ],
-    "provider": Annotated[
-        list[str] | None, Option(help="For photos: where networks run, such as cuda. Repeatable.")
-    ],
-    "face": Annotated[
-        Literal["one", "largest", "central", "all"] | None,
-        Option(help="Which faces of a photo count. By default all of a query's, and otherwise the only one."),
-    ],
-    "include_erased": Annotated[
-        bool | None,
-        Option("--include-erased", help="Also add photos that may show someone who was erased."),
-    ],
-    "sheet": Annotated[
-        Path | None, Option(help="Draw the first 50 queries and their matches in a .png or .jpg.")
-    ],
-    "force": Annotated[bool | None, Option("--force", help="Replace the sheet if it exists.")],
+    "model": option(
+        "--model", help="For photos: a model folder or an .onnx file; by default $FACESIEVE_MODEL or sface."
+    ),
+    "detector": option("--detector", metavar="FOLDER", help="For photos: a model folder, yunet or none."),
+    "provider": option(
+        "--provider", multiple=True, help="For photos: where networks run, such as cuda. Repeatable."
+    ),
+    "face": option(
+        "--face",
+        type=Choice(["one", "largest", "central", "all"]),
+        help="Which faces of a photo count. By default all of a query's, and otherwise the only one.",
+    ),
+    "include_erased": option(
+        "--include-erased", is_flag=True, help="Also add photos that may show someone who was erased."
+    ),
+    "sheet": option(
+        "--sheet", type=options.PATH, help="Draw the first 50 queries and their matches in a .png or .jpg."
+    ),
+    "force": option("--force", is_flag=True, help="Replace the sheet if it exists."),
 }
 _SHEET_ROWS, _SHEET_MATCHES = 50, 10
 
 
-def reads_photos(*more: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command the options about models, and `more`, gathered into its keyword argument `photos`."""
+def reads_photos(*more: str) -> options.Decorator:
+    """Give a command the options about models, and `more`, gathered into its argument `photos`."""
     names = ("model", "detector", "provider", *more)
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+    def decorate(command: options.Command) -> options.Command:
+        @options.together(*(_OPTIONS[name] for name in names))
         @wraps(command)
         def gathering(**arguments: Any) -> None:
             photos = Photos(arguments.get("gallery"), **{name: arguments.pop(name) for name in names})
@@ -62,7 +60,7 @@ def reads_photos(*more: str) -> Callable[[Callable[..., None]], Callable[..., No
                     f"{photos.skipped:,} of the photos could not be used; each is named above"
                 )
 
-        return options.with_options(gathering, "photos", {name: _OPTIONS[name] for name in names})
+        return gathering
 
     return decorate
 
@@ -86,11 +84,11 @@ class Photos:
     gallery: Path | remote.Url | None
     model: str | None
     detector: str | None
-    provider: list[str] | None
+    provider: Sequence[str]
     face: Any = None
     sheet: Path | None = None
-    force: bool | None = None
-    include_erased: bool | None = None
+    force: bool = False
+    include_erased: bool = False
     skipped: int = 0
     _tags: dict[str, Any] = field(default_factory=dict)  # of the faces that the sheet may show, by name
 
@@ -108,7 +106,7 @@ class Photos:
                 wanted = self.model_of(gallery)
         if wanted and model == "sface" and not wanted.startswith("sface@"):
             raise InputError(f"the gallery's features come from {wanted}: name that model with --model")
-        pipeline = Pipeline.load(model, self.detector, self.provider or ())
+        pipeline = Pipeline.load(model, self.detector, self.provider)
         if wanted not in (None, pipeline.embedder.model):
             raise InputError(f"the gallery's features come from {wanted}, not {pipeline.embedder.model}")
         return pipeline
@@ -217,7 +215,7 @@ class Photos:
                     drawn[row[0]].append(Tile(tags, [str(line) for line in lines if line is not None]))
             return block
 
-        with new_files([self.sheet], bool(self.force)) as (file,):
+        with new_files([self.sheet], self.force) as (file,):
             stream(columns, map(noted, blocks), form)
             # A search also shows the queries that found nothing.
             names = list(drawn if gallery is None else self._tags | drawn)

@@ -2,43 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, cycle, islice, repeat, starmap
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Option
+from click import IntRange, argument, command, option
 
-from facesieve.cli import options
+from facesieve.cli import options, remote
 from facesieve.cli.output import Block
-from facesieve.cli.photos import reads_photos
+from facesieve.cli.photos import Photos, reads_photos
 from facesieve.errors import InputError
 
 if TYPE_CHECKING:
-    from facesieve.formats import Source
+    from facesieve.formats import Hints, Source
     from facesieve.gallery import Gallery, Matches
     from facesieve.standard import Features
 
-Queries = Annotated[
-    Path, Argument(metavar="QUERIES", help="A file of features, a photo or a folder of photos.")
-]
+_queries = argument("queries", type=options.PATH, help="A file of features, a photo or a folder of photos.")
 HIT_COLUMNS = ("query", "rank", "id", "subject", "distance")
 _MOST_HITS = 1 << 20  # held at once
 
 
-@reads_photos("face", "sheet", "force")
+@command()
+@argument("a", type=options.PATH, help="A file of features, or a photo.")
+@argument("b", type=options.PATH, help="Another.")
+@options.metric
+@options.calibration
+@options.output_format
 @options.reads_files
+@reads_photos("face", "sheet", "force")
 def compare(
-    a: Annotated[Path, Argument(metavar="A", help="A file of features, or a photo.")],
-    b: Annotated[Path, Argument(metavar="B", help="Another.")],
-    metric: options.Metric = None,
-    s: options.S = None,
-    c: options.C = None,
-    form: options.Format = "table",
-    *,
-    hints: Any,
-    photos: Any,
+    a: Path,
+    b: Path,
+    metric: str | None,
+    s: float | None,
+    c: float | None,
+    form: str,
+    hints: Hints,
+    photos: Photos,
 ) -> None:
     """Print the distance between two features.
 
@@ -62,26 +65,37 @@ def compare(
     photos.emit(("a", "b", "distance"), [[*names, distances]], form)
 
 
-@reads_photos("face", "sheet", "force")
+@command()
+@options.searched
+@_queries
+@option("-k", type=IntRange(1), default=10, help="Hits for each query.")
+@option("--all", "every", is_flag=True, help="Every hit within the threshold, in place of K.")
+@options.threshold
+@options.where
+@option("--per-subject", is_flag=True, help="Only each subject's best row.")
+@options.metric
+@options.output_format
+@options.engine
+@options.xclbin
 @options.reads_files
 @options.reads_gallery_file
+@reads_photos("face", "sheet", "force")
 def search(
-    gallery: options.Searched,
-    queries: Queries,
-    k: Annotated[int, Option("-k", min=1, help="Hits for each query.")] = 10,
-    every: Annotated[bool, Option("--all", help="Every hit within the threshold, in place of K.")] = False,
-    max_distance: options.MaxDistance = None,
-    min_similarity: options.MinSimilarity = None,
-    where: options.Where = None,
-    per_subject: Annotated[bool, Option("--per-subject", help="Only each subject's best row.")] = False,
-    metric: options.Metric = None,
-    form: options.Format = "table",
-    engine: options.Engine = "auto",
-    xclbin: options.Xclbin = None,
-    *,
-    hints: Any,
-    gallery_hints: Any,
-    photos: Any,
+    gallery: Path | remote.Url,
+    queries: Path,
+    k: int,
+    every: bool,
+    max_distance: float | None,
+    min_similarity: float | None,
+    where: Sequence[str],
+    per_subject: bool,
+    metric: str | None,
+    form: str,
+    engine: str,
+    xclbin: Path | None,
+    hints: Hints,
+    gallery_hints: Hints,
+    photos: Photos,
 ) -> None:
     """Find each query's nearest features.
 
@@ -96,23 +110,31 @@ def search(
         photos.emit(HIT_COLUMNS, starmap(hits, answers), form, found)
 
 
-@reads_photos("face", "sheet", "force")
+@command()
+@options.searched
+@_queries
+@options.threshold
+@options.where
+@options.metric
+@options.output_format
+@options.engine
+@options.xclbin
 @options.reads_files
 @options.reads_gallery_file
+@reads_photos("face", "sheet", "force")
 def identify(
-    gallery: options.Searched,
-    queries: Queries,
-    max_distance: options.MaxDistance = None,
-    min_similarity: options.MinSimilarity = None,
-    where: options.Where = None,
-    metric: options.Metric = None,
-    form: options.Format = "table",
-    engine: options.Engine = "auto",
-    xclbin: options.Xclbin = None,
-    *,
-    hints: Any,
-    gallery_hints: Any,
-    photos: Any,
+    gallery: Path | remote.Url,
+    queries: Path,
+    max_distance: float | None,
+    min_similarity: float | None,
+    where: Sequence[str],
+    metric: str | None,
+    form: str,
+    engine: str,
+    xclbin: Path | None,
+    hints: Hints,
+    gallery_hints: Hints,
+    photos: Photos,
 ) -> None:
     """Name each query's subject, or no one.
 
@@ -176,7 +198,7 @@ def _batches(gallery: Gallery, source: Source, size: int) -> Iterator[tuple[Any,
 
 
 def limits_of(
-    gallery: Gallery, max_distance: float | None, min_similarity: float | None, where: list[str] | None
+    gallery: Gallery, max_distance: float | None, min_similarity: float | None, where: Sequence[str]
 ) -> dict[str, Any]:
     """The arguments of a search that these options stand for."""
     wanted = options.where_in(gallery, where)

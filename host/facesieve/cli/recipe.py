@@ -1,36 +1,58 @@
 """`facesieve recipe`: train a published method, export it as a model folder, and print how well it does."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from typer import Argument, Option, Typer
+from click import Choice, Group, IntRange, argument, option
 
-from facesieve.cli.options import Format
+from facesieve.cli import options
 from facesieve.cli.output import emit, note, progress
 from facesieve.errors import needs_extra
 
-recipe = Typer(help="Train a published method, and export it as a model for photos.", rich_markup_mode=None)
+recipe = Group(help="Train a published method, and export it as a model for photos.")
 
-Out = Annotated[Path, Option("--out", "-o", help="The folder to write. A stopped run resumes from it.")]
-Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed and data give the same model.")]
-Stages = Annotated[int, Option(min=3, max=4, help="How many of ResNet-18's stages to keep.")]
-Weights = Annotated[Path | None, Option(help="ResNet-18 as safetensors, in place of the hub's.")]
-Aligner = Annotated[str, Option(help="What aligns the faces: yunet, a folder, or none if they are cut out.")]
+_out = option(
+    "--out",
+    "-o",
+    type=options.PATH,
+    required=True,
+    help="The folder to write. A stopped run resumes from it.",
+)
+_seed = option(
+    "--seed", type=IntRange(0, 2**32 - 1), default=0, help="The same seed and data give the same model."
+)
+_stages = option("--stages", type=IntRange(3, 4), default=3, help="How many of ResNet-18's stages to keep.")
+_weights = option("--weights", type=options.PATH, help="ResNet-18 as safetensors, in place of the hub's.")
+_aligner = option(
+    "--detector", default="yunet", help="What aligns the faces: yunet, a folder, or none if they are cut out."
+)
 
 
 @recipe.command()
+@argument("data", type=options.PATH, help="Photos, in a folder per person.")
+@_out
+@option("--steps", type=IntRange(1), default=1000, help="Of training.")
+@option("--batch", type=IntRange(2), default=64, help="Faces in a step.")
+@_stages
+@_weights
+@_aligner
+@option("--unseen", type=IntRange(2), default=3, help="One person in this many is held out, to score on.")
+@option("--baselines/--no-baselines", default=True, help="Score plain softmax and the untrained start too.")
+@_seed
+@options.output_format
 def arcface(
-    data: Annotated[Path, Argument(help="Photos, in a folder per person.")],
-    out: Out,
-    steps: Annotated[int, Option(min=1, help="Of training.")] = 1000,
-    batch: Annotated[int, Option(min=2, help="Faces in a step.")] = 64,
-    stages: Stages = 3,
-    weights: Weights = None,
-    detector: Aligner = "yunet",
-    unseen: Annotated[int, Option(min=2, help="One person in this many is held out, to score on.")] = 3,
-    baselines: Annotated[bool, Option(help="Score plain softmax and the untrained start too.")] = True,
-    seed: Seed = 0,
-    form: Format = "table",
+    data: Path,
+    out: Path,
+    steps: int,
+    batch: int,
+    stages: int,
+    weights: Path | None,
+    detector: str,
+    unseen: int,
+    baselines: bool,
+    seed: int,
+    form: str,
 ) -> None:
     """A face embedder: ResNet-18 with the additive angular margin, in float32 and int8."""
     with needs_extra("recipes"):
@@ -43,16 +65,25 @@ def arcface(
 
 
 @recipe.command()
+@argument("data", type=options.PATH, help="Cropped faces, in a folder per person, as ORL has them.")
+@_out
+@option("--folds", type=IntRange(2), default=10, help="Of the outer cross-validation.")
+@option("--known", type=IntRange(2), help="Train on only this many photos a person.")
+@option("--population", type=IntRange(4), default=20, help="Candidates in each search.")
+@option("--generations", type=IntRange(1), default=15, help="Of each search.")
+@option("--baselines/--no-baselines", default=True, help="Score a tree, an SVM and an MLP too.")
+@_seed
+@options.output_format
 def lbp(
-    data: Annotated[Path, Argument(help="Cropped faces, in a folder per person, as ORL has them.")],
-    out: Out,
-    folds: Annotated[int, Option(min=2, help="Of the outer cross-validation.")] = 10,
-    known: Annotated[int | None, Option(min=2, help="Train on only this many photos a person.")] = None,
-    population: Annotated[int, Option(min=4, help="Candidates in each search.")] = 20,
-    generations: Annotated[int, Option(min=1, help="Of each search.")] = 15,
-    baselines: Annotated[bool, Option(help="Score a tree, an SVM and an MLP too.")] = True,
-    seed: Seed = 0,
-    form: Format = "table",
+    data: Path,
+    out: Path,
+    folds: int,
+    known: int | None,
+    population: int,
+    generations: int,
+    baselines: bool,
+    seed: int,
+    form: str,
 ) -> None:
     """LBP histograms, selected by GA, PSO or ACO, and a vote among the K nearest."""
     with needs_extra("recipes"):
@@ -64,20 +95,33 @@ def lbp(
 
 
 @recipe.command()
+@argument("data", type=options.PATH, help="Holds train/ and test/, each with photos/ and sketches/.")
+@_out
+@option("--pretraining", type=IntRange(0), default=300, help="Steps of the first stage.")
+@option("--episodes", type=IntRange(0), default=200, help="Steps of the second stage.")
+@option("--batch", type=IntRange(2), default=32, help="Pairs in a step.")
+@option("--memory", type=IntRange(0, 65536), default=512, help="Features remembered; 0 for no memory.")
+@_stages
+@_weights
+@_aligner
+@option("--distractors", type=options.PATH, multiple=True, help="More photos to search among. Repeatable.")
+@option("--validate", is_flag=True, help="Score held-out training pairs, not test/.")
+@_seed
+@options.output_format
 def sketch(
-    data: Annotated[Path, Argument(help="Holds train/ and test/, each with photos/ and sketches/.")],
-    out: Out,
-    pretraining: Annotated[int, Option(min=0, help="Steps of the first stage.")] = 300,
-    episodes: Annotated[int, Option(min=0, help="Steps of the second stage.")] = 200,
-    batch: Annotated[int, Option(min=2, help="Pairs in a step.")] = 32,
-    memory: Annotated[int, Option(min=0, max=65536, help="Features remembered; 0 for no memory.")] = 512,
-    stages: Stages = 3,
-    weights: Weights = None,
-    detector: Aligner = "yunet",
-    distractors: Annotated[list[Path] | None, Option(help="More photos to search among. Repeatable.")] = None,
-    validate: Annotated[bool, Option("--validate", help="Score held-out training pairs, not test/.")] = False,
-    seed: Seed = 0,
-    form: Format = "table",
+    data: Path,
+    out: Path,
+    pretraining: int,
+    episodes: int,
+    batch: int,
+    memory: int,
+    stages: int,
+    weights: Path | None,
+    detector: str,
+    distractors: Sequence[Path],
+    validate: bool,
+    seed: int,
+    form: str,
 ) -> None:
     """Sketch-to-photo search: ResNet-18, triplets and a cross-batch memory."""
     with needs_extra("recipes"):
@@ -85,27 +129,44 @@ def sketch(
         from facesieve.recipes.sketch.train import Settings
 
     settings = Settings(pretraining, episodes, batch, memory, stages, seed)
-    _report(sketch(data, out, settings, validate, weights, detector, distractors or (), _progress), form)
+    _report(sketch(data, out, settings, validate, weights, detector, distractors, _progress), form)
     note(f"use it with --model {out}")
 
 
 @recipe.command()
+@argument(
+    "data",
+    type=options.PATH,
+    nargs=-1,
+    required=True,
+    help="WIDER FACE, or folders of portraits to compose scenes of.",
+)
+@_out
+@option("--size", type=Choice(["small", "medium", "paper"]), default="small", help="Of the network.")
+@option("--steps", type=IntRange(1), default=8000, help="Of training.")
+@option("--batch", type=IntRange(2), default=64, help="Crops in a step.")
+@option("--side", type=IntRange(64, 1280), default=160, help="Of a training crop, in pixels.")
+@option("--curriculum/--no-curriculum", default=True, help="Begin with the large faces.")
+@option("--scenes", type=IntRange(10), default=12000, help="How many to compose from portraits.")
+@option("--teacher", default="yunet", help="What boxes portraits and places points: yunet or a folder.")
+@option("--test", type=options.PATH, multiple=True, help="Boxed photos to score on. Repeatable.")
+@option("--baseline", multiple=True, help="A detector to score too. Repeatable.")
+@_seed
+@options.output_format
 def rep_yolo(
-    data: Annotated[list[Path], Argument(help="WIDER FACE, or folders of portraits to compose scenes of.")],
-    out: Out,
-    size: Annotated[Literal["small", "medium", "paper"], Option(help="Of the network.")] = "small",
-    steps: Annotated[int, Option(min=1, help="Of training.")] = 8000,
-    batch: Annotated[int, Option(min=2, help="Crops in a step.")] = 64,
-    side: Annotated[int, Option(min=64, max=1280, help="Of a training crop, in pixels.")] = 160,
-    curriculum: Annotated[bool, Option(help="Begin with the large faces.")] = True,
-    scenes: Annotated[int, Option(min=10, help="How many to compose from portraits.")] = 12000,
-    teacher: Annotated[
-        str, Option(help="What boxes portraits and places points: yunet or a folder.")
-    ] = "yunet",
-    test: Annotated[list[Path] | None, Option(help="Boxed photos to score on. Repeatable.")] = None,
-    baseline: Annotated[list[str] | None, Option(help="A detector to score too. Repeatable.")] = None,
-    seed: Seed = 0,
-    form: Format = "table",
+    data: Sequence[Path],
+    out: Path,
+    size: str,
+    steps: int,
+    batch: int,
+    side: int,
+    curriculum: bool,
+    scenes: int,
+    teacher: str,
+    test: Sequence[Path],
+    baseline: Sequence[str],
+    seed: int,
+    form: str,
 ) -> None:
     """The REP-YOLO face detector, folded and exported in float32 and int8."""
     with needs_extra("recipes"):
@@ -113,7 +174,7 @@ def rep_yolo(
         from facesieve.recipes.yolo.train import Settings
 
     settings = Settings(size, steps, batch, side, curriculum, scenes, seed)
-    _report(rep_yolo(data, out, settings, teacher, test or (), baseline or (), _progress), form)
+    _report(rep_yolo(data, out, settings, teacher, test, baseline, _progress), form)
     note(f"use it with --detector {out / 'float32'} or {out / 'int8'}")
 
 

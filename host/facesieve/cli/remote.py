@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeGuard
 
-from typer import BadParameter
+from click import BadParameter
 
 from facesieve.errors import InputError
 

@@ -5,15 +5,15 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from typer import Argument, Option
+from click import Choice, IntRange, argument, command, option
 
 from facesieve.cli import options, remote
 from facesieve.cli.output import note
-from facesieve.cli.token import AuditLog, TokenDir
 from facesieve.errors import InputError, needs_extra
 from facesieve.service.limits import Limits
 
@@ -22,39 +22,61 @@ _LAST_SECONDS = 13  # from a signal to the end, come what may
 _DESCRIPTORS = 65_536
 
 
+@command()
+@argument(
+    "galleries",
+    type=remote.path,
+    nargs=-1,
+    required=True,
+    metavar="GALLERY...",
+    help="Galleries, or one folder of galleries.",
+)
+@option("--port", type=IntRange(0, 65535), default=8165, help="0 takes any free port.")
+@option("--host", default="127.0.0.1", help="The address to listen on.")
+@option("--tls-cert", type=options.PATH, help="A PEM certificate chain, which turns on TLS.")
+@option("--tls-key", type=options.PATH, help="Its private key, if that is a separate file.")
+@options.token_dir
+@options.audit_log
+@option("--readonly", is_flag=True, help="Refuse every write.")
+@option("--model", metavar="FOLDER", help="The model that embeds posted photos: a folder, or sface.")
+@option("--detector", metavar="FOLDER", help="A model folder, yunet or none.")
+@option("--provider", multiple=True, help="Where networks run, such as cuda.")
+@option("--engine", type=Choice(["auto", "cpu", "card", "ray"]), default="auto", help="What scans a gallery.")
+@options.xclbin
+@option("--ray-address", metavar="HOST:PORT", help="A Ray cluster to join, in place of a local Ray.")
+@option("--shards", type=int, help="Ray actors for each gallery; by default one on each node.")
+@option("--max-body-mib", type=IntRange(1), default=_USUAL.body_mib, help="The size of a request.")
+@option("--max-batch", type=IntRange(1), default=_USUAL.batch, help="Features or ids in a request.")
+@option("--max-k", type=IntRange(1), default=_USUAL.k, help="Hits of a query.")
+@option("--max-hits", type=IntRange(1), default=_USUAL.hits, help="Hits of a request.")
+@option("--max-queue", type=IntRange(1), default=_USUAL.queue, help="Requests in hand for a gallery.")
+@option("--max-answer-mib", type=IntRange(1), default=_USUAL.answer_mib, help="The size of an answer.")
+@option("--max-megapixels", type=IntRange(1), default=_USUAL.megapixels, help="The size of a photo.")
+@option("--max-connections", type=IntRange(8), default=_USUAL.connections, help="Open connections.")
 def serve(
-    galleries: Annotated[
-        list[Path],
-        Argument(metavar="GALLERY...", help="Galleries, or one folder of galleries.", parser=remote.path),
-    ],
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8165,
-    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    tls_cert: Annotated[Path | None, Option(help="A PEM certificate chain, which turns on TLS.")] = None,
-    tls_key: Annotated[Path | None, Option(help="Its private key, if that is a separate file.")] = None,
-    token_dir: TokenDir = None,
-    audit_log: AuditLog = None,
-    readonly: Annotated[bool, Option("--readonly", help="Refuse every write.")] = False,
-    model: Annotated[
-        str | None, Option(metavar="FOLDER", help="The model that embeds posted photos: a folder, or sface.")
-    ] = None,
-    detector: Annotated[str | None, Option(metavar="FOLDER", help="A model folder, yunet or none.")] = None,
-    provider: Annotated[list[str] | None, Option(help="Where networks run, such as cuda.")] = None,
-    engine: Annotated[Literal["auto", "cpu", "card", "ray"], Option(help="What scans a gallery.")] = "auto",
-    xclbin: options.Xclbin = None,
-    ray_address: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="A Ray cluster to join, in place of a local Ray.")
-    ] = None,
-    shards: Annotated[
-        int | None, Option(help="Ray actors for each gallery; by default one on each node.")
-    ] = None,
-    max_body_mib: Annotated[int, Option(min=1, help="The size of a request.")] = _USUAL.body_mib,
-    max_batch: Annotated[int, Option(min=1, help="Features or ids in a request.")] = _USUAL.batch,
-    max_k: Annotated[int, Option(min=1, help="Hits of a query.")] = _USUAL.k,
-    max_hits: Annotated[int, Option(min=1, help="Hits of a request.")] = _USUAL.hits,
-    max_queue: Annotated[int, Option(min=1, help="Requests in hand for a gallery.")] = _USUAL.queue,
-    max_answer_mib: Annotated[int, Option(min=1, help="The size of an answer.")] = _USUAL.answer_mib,
-    max_megapixels: Annotated[int, Option(min=1, help="The size of a photo.")] = _USUAL.megapixels,
-    max_connections: Annotated[int, Option(min=8, help="Open connections.")] = _USUAL.connections,
+    galleries: Sequence[Path],
+    port: int,
+    host: str,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    token_dir: Path | None,
+    audit_log: Path | None,
+    readonly: bool,
+    model: str | None,
+    detector: str | None,
+    provider: Sequence[str],
+    engine: str,
+    xclbin: Path | None,
+    ray_address: str | None,
+    shards: int | None,
+    max_body_mib: int,
+    max_batch: int,
+    max_k: int,
+    max_hits: int,
+    max_queue: int,
+    max_answer_mib: int,
+    max_megapixels: int,
+    max_connections: int,
 ) -> None:
     """Serve galleries over HTTP, each at /galleries/NAME.
 
@@ -95,7 +117,7 @@ def serve(
         if model:
             from facesieve.photos import Pipeline
 
-            pipeline = Pipeline.load(model, detector, provider or ())
+            pipeline = Pipeline.load(model, detector, provider)
         tokens, place = Tokens.for_server(token_dir)
         note(f"The admin token is in {place}")
         _tune_process()

@@ -2,27 +2,20 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument, Option
+from click import argument, command, option
 
 from facesieve.cli import options, remote
 from facesieve.cli.output import note, progress
 from facesieve.errors import InputError
 
 
-def sync(
-    source: Annotated[
-        str,  # it arrives as a Path or a remote.Url
-        Argument(
-            metavar="SOURCE",
-            help="A gallery's folder, an export, or a served gallery's URL.",
-            parser=remote.path_or_url,
-        ),
-    ],
-    gallery: options.Folder,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would change.")] = False,
-) -> None:
+@command()
+@argument("source", type=remote.path_or_url, help="A gallery's folder, an export, or a served gallery's URL.")
+@options.folder
+@option("--dry-run", is_flag=True, help="Only say what would change.")
+def sync(source: Path | remote.Url, gallery: Path, dry_run: bool) -> None:
     """Make GALLERY equal to SOURCE, erasures included.
 
     It copies only the rows that differ, as one write, and both may be served meanwhile. GALLERY is made if

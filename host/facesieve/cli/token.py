@@ -1,39 +1,47 @@
 """The `token` and `audit` commands. They work on a server's files, whether or not it is running."""
 
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from __future__ import annotations
 
-from typer import Argument, Option, Typer
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from click import Choice, Group, IntRange, argument, command, option
 
 from facesieve.cli import options
 from facesieve.cli.output import emit, note
 from facesieve.errors import InputError
 
-TokenDir = Annotated[Path | None, Option(help="Where tokens are kept, if not ~/.config/facesieve.")]
-AuditLog = Annotated[Path | None, Option(help="The audit log, if not audit.jsonl beside the tokens.")]
+if TYPE_CHECKING:
+    from facesieve.service.tokens import Role
 
 _AUDIT_COLUMNS = ["time", "token", "gallery", "operation", "outcome", "status", "rows", "subjects"]
 _AUDIT_COLUMNS += ["repeats", "name"]  # of a refusal, and of a token that was added or removed
 
-token = Typer(help="Add, list and remove a server's tokens. A running server follows at once.")
+token = Group(help="Add, list and remove a server's tokens. A running server follows at once.")
 
 
 @token.command()
+@argument("name", help="What the audit log will call it.")
+@option("--role", type=Choice(["match", "read", "write", "admin"]), required=True, help="What it may do.")
+@option("--gallery", multiple=True, help="A gallery that it covers. Repeatable. By default it covers all.")
+@option("--metrics-only", is_flag=True, help="Cover no gallery. A read token still gets /metrics.")
+@options.threshold
+@options.where
+@option("--rate", type=IntRange(1), help="Faces a minute; by default 120.")
+@options.token_dir
+@options.audit_log
 def add(
-    name: Annotated[str, Argument(metavar="NAME", help="What the audit log will call it.")],
-    role: Annotated[Literal["match", "read", "write", "admin"], Option(help="What it may do.")],
-    gallery: Annotated[
-        list[str] | None, Option(help="A gallery that it covers. Repeatable. By default it covers all.")
-    ] = None,
-    metrics_only: Annotated[
-        bool, Option("--metrics-only", help="Cover no gallery. A read token still gets /metrics.")
-    ] = False,
-    max_distance: options.MaxDistance = None,
-    min_similarity: options.MinSimilarity = None,
-    where: options.Where = None,
-    rate: Annotated[int | None, Option(min=1, help="Faces a minute; by default 120.")] = None,
-    token_dir: TokenDir = None,
-    audit_log: AuditLog = None,
+    name: str,
+    role: Role,
+    gallery: Sequence[str],
+    metrics_only: bool,
+    max_distance: float | None,
+    min_similarity: float | None,
+    where: Sequence[str],
+    rate: int | None,
+    token_dir: Path | None,
+    audit_log: Path | None,
 ) -> None:
     """Make a token and print it. It cannot be shown again.
 
@@ -44,18 +52,18 @@ def add(
 
     if metrics_only and gallery:
         raise InputError("--metrics-only cannot go with --gallery")
-    galleries = [] if metrics_only else gallery or None
+    galleries = [] if metrics_only else list(gallery) or None
     tokens = Tokens(folder=token_dir)
-    wanted = Token(
-        name, role, galleries, max_distance, min_similarity, parse_where(where or []) or None, rate
-    )
+    wanted = Token(name, role, galleries, max_distance, min_similarity, parse_where(where) or None, rate)
     secret = tokens.add(wanted)
     _record(tokens.folder, audit_log, "add_token", name=name, role=role)
     print(secret)
 
 
 @token.command("list")
-def list_tokens(token_dir: TokenDir = None, form: options.Format = "table") -> None:
+@options.token_dir
+@options.output_format
+def list_tokens(token_dir: Path | None, form: str) -> None:
     """List the named tokens and their rights."""
     import orjson
 
@@ -79,9 +87,10 @@ def list_tokens(token_dir: TokenDir = None, form: options.Format = "table") -> N
 
 
 @token.command()
-def remove(
-    name: Annotated[str, Argument(metavar="NAME")], token_dir: TokenDir = None, audit_log: AuditLog = None
-) -> None:
+@argument("name")
+@options.token_dir
+@options.audit_log
+def remove(name: str, token_dir: Path | None, audit_log: Path | None) -> None:
     """Revoke a token."""
     from facesieve.service.tokens import Tokens
 
@@ -91,12 +100,14 @@ def remove(
     note(f"Revoked the token {name}.")
 
 
+@command()
+@option("--subject", help="Only what happened to this subject.")
+@option("--gallery", help="Only what happened in this gallery.")
+@options.token_dir
+@options.audit_log
+@options.output_format
 def audit(
-    subject: Annotated[str | None, Option(help="Only what happened to this subject.")] = None,
-    gallery: Annotated[str | None, Option(help="Only what happened in this gallery.")] = None,
-    token_dir: TokenDir = None,
-    audit_log: AuditLog = None,
-    form: options.Format = "table",
+    subject: str | None, gallery: str | None, token_dir: Path | None, audit_log: Path | None, form: str
 ) -> None:
     """Print a server's audit log: its writes, exports of features and refusals."""
     from facesieve.service import audit, tokens

@@ -1,35 +1,42 @@
 """The `track` command."""
 
+from __future__ import annotations
+
 import json
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument, Option
+from click import argument, command, option
 
-from facesieve.cli import options
+from facesieve.cli import options, remote
 from facesieve.cli.output import note, progress
-from facesieve.cli.photos import reads_photos
+from facesieve.cli.photos import Photos, reads_photos
 from facesieve.errors import FacesieveError, InputError
 
 
+@command()
+@options.searched
+@argument("video", help="A file, a camera such as /dev/video0, or a stream's URL.")
+@options.threshold
+@options.where
+@option("--annotate", type=options.PATH, help="Write the video with boxes and names to this .mp4.")
+@options.force
+@options.engine
+@options.xclbin
 @reads_photos()
 def track(
-    gallery: options.Searched,
-    video: Annotated[
-        str, Argument(metavar="VIDEO", help="A file, a camera such as /dev/video0, or a stream's URL.")
-    ],
-    max_distance: options.MaxDistance = None,
-    min_similarity: options.MinSimilarity = None,
-    where: options.Where = None,
-    annotate: Annotated[
-        Path | None, Option(help="Write the video with boxes and names to this .mp4.")
-    ] = None,
-    force: options.Force = False,
-    engine: options.Engine = "auto",
-    xclbin: options.Xclbin = None,
-    *,
-    photos: Any,
+    gallery: Path | remote.Url,
+    video: str,
+    max_distance: float | None,
+    min_similarity: float | None,
+    where: Sequence[str],
+    annotate: Path | None,
+    force: bool,
+    engine: str,
+    xclbin: Path | None,
+    photos: Photos,
 ) -> None:
     """Follow and name the faces in a video.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ _AT_ONCE = 6  # photos; enough to keep a small server's cores busy, and few enou
 def post_photos(
     gallery: RemoteGallery,
     photos: Photos,
-    paths: list[Path],
+    paths: Sequence[Path],
     subject: str | None,
     replace: bool,
     tags: dict[str, Any],

@@ -130,7 +130,7 @@ class Tokens:
 
 
 def usual_folder() -> Path:
-    from typer import get_app_dir
+    from click import get_app_dir
 
     return Path(get_app_dir("facesieve"))
 
