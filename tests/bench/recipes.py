@@ -1,6 +1,7 @@
 """The accuracy tables of docs/recipes.md: each experiment once for each seed, as means and deviations.
 
 DATA holds the folders orl, lfw, cufs, voc_faces and wider. A stopped run resumes from --out.
+Any other option, such as --steps, goes to each recipe.
 """
 
 import argparse
@@ -23,7 +24,7 @@ SCENES = 12000
 
 
 def experiments(options):
-    """name: the number of seeds, and the recipe's arguments."""
+    """The recipe's arguments, by the name of the experiment."""
     data = options.data
     start = ["--weights", options.weights] if options.weights else []
     aligned = [*start, "--detector", options.teacher]
@@ -31,16 +32,16 @@ def experiments(options):
     yolo = ["rep-yolo", options.out / "portraits/work/scenes", "--teacher", options.teacher]
     yolo += ["--baseline", options.teacher, "--test", data / "voc_faces", "--test", data / "wider"]
     return {
-        "arcface-lfw": (5, ["arcface", data / "lfw", *aligned]),
-        "arcface-orl": (5, ["arcface", data / "orl", *aligned]),
-        "lbp-nine": (5, ["lbp", data / "orl"]),
-        "lbp-two": (5, ["lbp", data / "orl", "--known", 2]),
-        "sketch-hard": (5, hard),
-        "sketch-hard-no-memory": (5, [*hard, "--memory", 0]),
-        "sketch-easy": (5, ["sketch", data / "cufs", *start, "--detector", "none"]),
-        "yolo-small": (3, yolo),
-        "yolo-medium": (3, [*yolo, "--size", "medium"]),
-        "yolo-no-curriculum": (3, [*yolo, "--no-curriculum"]),
+        "arcface-lfw": ["arcface", data / "lfw", *aligned],
+        "arcface-orl": ["arcface", data / "orl", *aligned],
+        "lbp-nine": ["lbp", data / "orl"],
+        "lbp-two": ["lbp", data / "orl", "--known", 2],
+        "sketch-hard": hard,
+        "sketch-hard-no-memory": [*hard, "--memory", 0],
+        "sketch-easy": ["sketch", data / "cufs", *start, "--detector", "none"],
+        "yolo-small": yolo,
+        "yolo-medium": [*yolo, "--size", "medium"],
+        "yolo-no-curriculum": [*yolo, "--no-curriculum"],
     }
 
 
@@ -62,19 +63,21 @@ def run(options, name, arguments, seed):
 def summary(values):
     """One cell of a table, from that cell in each seed's."""
     if isinstance(values[0], float):
-        return f"{statistics.mean(values):.4f} ± {statistics.stdev(values):.4f}"
+        spread = f" ± {statistics.stdev(values):.4f}" if len(values) > 1 else ""
+        return f"{statistics.mean(values):.4f}{spread}"
     return round(statistics.mean(values)) if isinstance(values[0], int) else values[0]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, default=Path("build/recipes"))
     parser.add_argument("--only", nargs="+", default=[""], help="experiments whose names begin so")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     parser.add_argument("--teacher", default="yunet", help="the detector that aligns and teaches")
     parser.add_argument("--weights", help="ResNet-18 as safetensors")
-    options = parser.parse_args()
+    parser.add_argument("--seeds", type=int, default=5)
+    options, for_recipes = parser.parse_known_args()
 
     chosen = {
         name: each for name, each in experiments(options).items() if name.startswith(tuple(options.only))
@@ -83,8 +86,11 @@ def main():
         compose_scenes(options)
     with ThreadPoolExecutor(options.jobs) as pool:
         runs = {
-            name: [pool.submit(run, options, name, arguments, seed) for seed in range(seeds)]
-            for name, (seeds, arguments) in chosen.items()
+            name: [
+                pool.submit(run, options, name, arguments + for_recipes, seed)
+                for seed in range(options.seeds)
+            ]
+            for name, arguments in chosen.items()
         }
         for name, futures in runs.items():
             tables = [future.result() for future in futures]
