@@ -12,6 +12,7 @@ hw-emu: override TARGET = hw_emu
 ifneq ($(filter csynth cosim xclbin hw-emu,$(MAKECMDGOALS)),)
   $(if $(filter $(BUILDS),$(BUILD)),,$(error BUILD=$(BUILD) is not one of: $(BUILDS)))
   $(if $(filter hw hw_emu,$(TARGET)),,$(error TARGET=$(TARGET) is neither hw nor hw_emu))
+  $(if $(filter-out 1,$(PROFILE)),$(error PROFILE=$(PROFILE) is not 1: leave it out for no profiling))
   $(if $(filter-out batch gui,$(WAVES)),$(error WAVES=$(WAVES) is neither batch nor gui))
 endif
 

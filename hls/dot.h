@@ -64,7 +64,7 @@ struct Multiplier<false> {
 // IEEE half-precision rows and int16 queries, with one product in each DSP48E2.
 //
 // A value is unpacked once, for all queries, to fixed point with 10 fraction bits. That is exact from 1 to
-// 65,504, and the host scales each row by a power of two to the top of that range. Sums are exact.
+// 65,504, and the host scales each row to the top of that range. Sums are exact.
 template <>
 struct Multiplier<true> {
   using Sum = ap_int<52>;  // 2^26 for a value, 2^15 for a code, 2^10 for MAX_DIM, and a sign

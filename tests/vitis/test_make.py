@@ -158,6 +158,12 @@ def test_an_unknown_board_lists_the_choices(with_vitis):
     assert (run.returncode, calls) == (2, "")
 
 
+def test_profile_0_does_not_start_a_profiled_link(with_vitis):
+    run, calls = with_vitis("xclbin", "PROFILE=0")
+    assert "leave it out" in run.stdout
+    assert (run.returncode, calls) == (2, "")
+
+
 def test_emulation_asks_for_xrt_before_it_builds(with_vitis, monkeypatch):
     monkeypatch.delenv("XILINX_XRT")
     run, calls = with_vitis("hw-emu")
