@@ -1,4 +1,4 @@
-"""Accuracy and speed from photos and video, with the test models. It fails if rank-1 is under 98%."""
+"""Accuracy and speed from photos and video, with the test models. It fails where a part misses its mark."""
 
 import argparse
 import subprocess
@@ -97,6 +97,7 @@ def rates(pipeline, options, scratch):
     print(
         f"rates: {len(failures)} of {30 * options.starts} clips gave other than one named track: {failures}"
     )
+    return not failures
 
 
 def video(pipeline, options, scratch):
@@ -146,6 +147,7 @@ def video(pipeline, options, scratch):
     print(f"{wrong} wrong names; {named} of {known} = {named / known:.1%} of the sightings", end=" ")
     print(f"of the {len(nameable)} photos that match at all are named;", end=" ")
     print(f"embedded {watch.embedded} of {watch.faces} faces = {watch.embedded / watch.faces:.1%}")
+    return not swapped and not wrong and named >= 0.9 * known
 
 
 def plain_loop(pipeline, options, paths):
@@ -231,8 +233,8 @@ def main():
     pipeline = Pipeline.load(models.folder(), options.detector)
     print(f"{type(pipeline.detector).__name__} and {pipeline.embedder.model}, on {cores()} cores")
     with tempfile.TemporaryDirectory() as scratch:
-        results = [parts[name](pipeline, options, Path(scratch)) for name in options.only]
-    sys.exit("rank-1 is under 98%" if False in results else 0)
+        missed = [name for name in options.only if parts[name](pipeline, options, Path(scratch)) is False]
+    sys.exit(f"missed its mark: {', '.join(missed)}" if missed else 0)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+from PIL import Image
 
 from facesieve.cli import run
 from facesieve.photos import Pipeline
@@ -23,6 +24,16 @@ def each_pipeline(request, pipeline, shared_data):
 def lfw(shared_data):
     """Folders of people whose photos each show one face."""
     return [shared_data / "lfw" / name for name in ("p0100", "p0173", "p0278", "p0286")]
+
+
+@pytest.fixture(scope="session")
+def portrait(tmp_path_factory):
+    """A photo of one face that needs no research data: NASA's of Eileen Collins, from scikit-image."""
+    from skimage.data import astronaut  # the oldest libraries' tests run without it
+
+    path = tmp_path_factory.mktemp("portrait") / "1.jpg"
+    Image.fromarray(astronaut()[:250, 100:350]).save(path, quality=90)
+    return path
 
 
 @pytest.fixture

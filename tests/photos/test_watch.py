@@ -54,6 +54,8 @@ def test_faces_that_cross_leave_and_return_keep_their_names(watched, lfw):
     assert last == {(a.name, 0): a.name, (a.name, 1): a.name, (b.name, 0): b.name} | {
         (stranger.name, each): None for each in (0, 1)
     }
+    known = [name for track in tracks for _, who, name in track if who != stranger.name]
+    assert known.count(None) <= len(known) / 10
     assert len(tracks) <= 6
     assert watch.embedded <= watch.faces / 8
 
@@ -93,6 +95,16 @@ def test_frames_far_apart_give_one_named_track(rate, start, each_pipeline, share
         ("identify", 0, "driver"),
         ("leave", 0, "driver"),
     ]
+
+
+def test_a_face_that_jumps_about_at_one_frame_a_second_is_one_named_track(pipeline, portrait, tmp_path):
+    picture = read_picture(portrait)
+    gallery = Gallery(512)
+    gallery.add(pipeline.features(picture), subjects="Eileen")
+    frames = [np.pad(picture, [(0, 0), (left, 300 - left), (0, 0)]) for left in (0, 300, 100)]
+    encode(tmp_path / "slow.mp4", frames, rate=1)
+    events = story(Watch(gallery, tmp_path / "slow.mp4", pipeline, min_similarity=0.4))
+    assert events == [("enter", 0, None), ("identify", 0, "Eileen"), ("leave", 0, "Eileen")]
 
 
 def test_a_video_of_aligned_crops_needs_no_detector(pipeline, lfw, tmp_path):
@@ -144,7 +156,7 @@ def names_given(similarities, tmp_path):
     gallery = Gallery(2)
     gallery.add([1.0, 0], subjects="Ana")
     scripts = {left: [(x, (1 - x * x) ** 0.5) for x in each] for left, each in similarities.items()}
-    encode(tmp_path / "a.mp4", [np.zeros((64, 256, 3), "u1")] * len(scripts[0]), rate=1)
+    encode(tmp_path / "a.mp4", [np.zeros((64, 256, 3), "u1")] * max(map(len, scripts.values())), rate=1)
     watch = Watch(gallery, tmp_path / "a.mp4", Scripted(scripts), min_similarity=0.4)
     return [[match and match.subject for *_, match in step.sightings] for step in watch]
 
@@ -181,6 +193,21 @@ def test_someone_who_is_erased_while_standing_still_loses_their_name(pipeline, l
 def test_a_half_hidden_face_does_not_take_the_name_of_the_one_in_front(tmp_path):
     names = names_given({0: [0.5] * 2, 25: [0.8] * 2, 200: [0.6] * 2}, tmp_path)
     assert names[-1] == [None, "Ana", "Ana"]
+
+
+def test_a_name_that_is_withheld_from_a_cut_face_does_not_go_to_its_neighbour(tmp_path):
+    assert names_given({-5: [0.8] * 2, 34: [0.5] * 2}, tmp_path) == [[None, None], ["Ana", None]]
+
+
+def test_a_stranger_whose_look_drifts_is_tried_ever_more_rarely(tmp_path):
+    gallery = Gallery(2)
+    gallery.add([1.0, 0], subjects="Ana")
+    textures = np.random.default_rng(0).normal(0, 40, (104, 64, 64, 3))
+    drifting = [(128 + textures[at : at + 8].sum(0) / 3).clip(0, 255).astype("u1") for at in range(96)]
+    encode(tmp_path / "a.mp4", drifting, rate=10)
+    watch = Watch(gallery, tmp_path / "a.mp4", Scripted({12: repeat((0, 1))}), min_similarity=0.4)
+    assert len(story(watch)) == 3
+    assert watch.embedded <= 7
 
 
 def test_one_view_of_a_half_hidden_or_cut_face_gives_no_name(tmp_path):

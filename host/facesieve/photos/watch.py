@@ -56,7 +56,8 @@ class _Vote(NamedTuple):
 @dataclass
 class _Person:
     number: int | None = None  # none until the track has entered
-    match: Match | None = None
+    claim: Match | None = None  # what its views vote for
+    match: Match | None = None  # the same, once it is sure
     reported: Any = None  # the name in its last event
     votes: deque[_Vote] = field(default_factory=lambda: deque(maxlen=_VOTES))  # the newest last
     last_named: float = 0.0  # in seconds
@@ -155,13 +156,16 @@ class Watch:
         person.time, person.look = frame.time, track.look
         person.best_quality = max(person.best_quality, quality)
         person.votes.append(_Vote(answer, quality, is_clear=clear_share >= _CLEAR))
-        person.match = self._elect(person)
+        winning = self._elect(person)
+        person.claim = winning[-1].answer.match
+        # A face that is partly hidden can resemble anyone, so one such view does not give a name.
+        is_sure = len(winning) > 1 or winning[0].is_clear or name_of(person.claim) == name_of(person.match)
+        person.match = person.claim if is_sure else None
 
-    def _elect(self, person: _Person) -> Match | None:
-        """The answer that most of the recent views of the newest face gave, weighted by their quality.
+    def _elect(self, person: _Person) -> list[_Vote]:
+        """The votes for the name that most recent views of the newest face gave, weighted by their quality.
 
         So one poor view does not lose a name, and a stranger does not gain one by being tried many times.
-        A face that is partly hidden can resemble anyone, so one such view does not give a name.
         """
         *earlier, newest = person.votes
         votes = [vote for vote in earlier if self._closeness(vote.answer, newest.answer) > 0] + [newest]
@@ -173,20 +177,18 @@ class Watch:
             favour = _INCUMBENT if name == name_of(person.match) else 1
             return favour * sum(vote.quality**2 for vote in by_name[name])
 
-        winner = max(by_name, key=weight)
-        *seconds, latest = by_name[winner]
-        is_sure = seconds or latest.is_clear or winner == name_of(person.match)
-        return latest.answer.match if is_sure else None
+        return by_name[max(by_name, key=weight)]
 
     def _settle_rivals(self) -> None:
         """The crop of a half-hidden face can get the name of the face in front. The closer match keeps it."""
-        named = [(person.match, track) for track, person in self._people.items() if person.match]
+        named = [(person.claim, track) for track, person in self._people.items() if person.claim]
         named.sort(key=lambda each: each[0].distance)
         for (match, track), (rival_match, rival) in combinations(named, 2):
             touching = math.dist(track.face.centre, rival.face.centre) < _TOUCHING * track.face.size
             if touching and name_of(match) == name_of(rival_match):
-                self._people[rival].match = None
-                self._people[rival].votes.clear()
+                loser = self._people[rival]
+                loser.claim = loser.match = None
+                loser.votes.clear()
                 rival.answers[-1] = rival.answers[-1]._replace(match=None)
 
     def _recognise(self, frame: Frame, face: Face) -> Answer | None:
@@ -226,9 +228,9 @@ def _is_due(person: _Person, track: Track, frame: Frame, quality: float) -> bool
         return True
     if quality > _BETTER * person.best_quality:
         return True
-    # A stranger's tries grow ever further apart. They start again when a name is lost, as behind a passer-by.
-    unnamed_for = person.time - max(track.first_seen, person.last_named)
-    if rested > (_STALE if person.match else unnamed_for):
+    if person.match is None:  # tries grow ever further apart, from when it came or lost its name
+        return rested > person.time - max(track.first_seen, person.last_named)
+    if rested > _STALE:
         return True
     return likeness(person.look, frame.picture, track.face.centre, track.face.size) < _CHANGED
 
