@@ -66,8 +66,8 @@ SAVED = {
 
 
 @pytest.mark.parametrize("name", SAVED)
-def test_a_photo_reads_the_same_however_it_was_saved(name, lfw, tmp_path):
-    image = Image.open(lfw[0] / "1.jpg").crop((0, 0, 250, 220))
+def test_a_photo_reads_the_same_however_it_was_saved(name, portrait, tmp_path):
+    image = Image.open(portrait).crop((0, 0, 250, 220))
     SAVED[name](image, tmp_path / name)
     wanted = np.asarray(image.convert("L").convert("RGB") if name.startswith("grey") else image)
     picture = read_picture(tmp_path / name)
@@ -83,28 +83,28 @@ def test_a_malformed_exif_tag_does_not_spoil_a_turned_photo(tmp_path):
     assert read_picture(tmp_path / "a.jpg").shape == (30, 20, 3)
 
 
-def test_what_is_transparent_stays_hidden(lfw, tmp_path):
-    image = Image.open(lfw[0] / "1.jpg")
+def test_what_is_transparent_stays_hidden(portrait, tmp_path):
+    image = Image.open(portrait)
     image.putalpha(0)
     image.save(tmp_path / "hidden.png")
     assert read_picture(tmp_path / "hidden.png").min() == 255
 
 
-def test_fifty_megapixels_and_a_tight_crop_give_the_same_face(pipeline, lfw, tmp_path):
-    image = Image.open(lfw[0] / "1.jpg")
+def test_fifty_megapixels_and_a_tight_crop_give_the_same_face(pipeline, portrait, tmp_path):
+    image = Image.open(portrait)
     turned(6)(image.resize((7100, 7100), Image.NEAREST), tmp_path / "huge.jpg")
     (face,) = pipeline.faces(np.asarray(image))
     image.crop(face.box.tolist()).save(tmp_path / "tight.png")
     assert max(read_picture(tmp_path / "huge.jpg").shape) < 4000
-    features = pipeline.features([lfw[0] / "1.jpg", tmp_path / "huge.jpg", tmp_path / "tight.png"])
+    features = pipeline.features([portrait, tmp_path / "huge.jpg", tmp_path / "tight.png"])
     assert compare(features[0], features[1]) < 0.1
     assert compare(features[0], features[2]) < 0.25
 
 
 @pytest.mark.parametrize("ending", ["jpg", "png", "webp", "heic", "tif", "gif", "ppm", "jp2"])
-def test_a_file_cut_short_is_refused(ending, lfw, tmp_path):
+def test_a_file_cut_short_is_refused(ending, portrait, tmp_path):
     path = tmp_path / f"photo.{ending}"
-    Image.open(lfw[0] / "1.jpg").save(path)
+    Image.open(portrait).save(path)
     whole = path.read_bytes()
     for length in (0, 20, len(whole) // 2, len(whole) - 200):
         path.write_bytes(whole[:length])
@@ -130,9 +130,9 @@ def test_a_caller_can_lower_the_limit_on_pixels(pipeline):
     assert read_picture(np.zeros((1000, 2000), "u1"), 2_000_000).shape == (1000, 2000, 3)
 
 
-def test_a_photo_in_memory_gives_the_features_of_its_file(pipeline, lfw, tmp_path):
+def test_a_photo_in_memory_gives_the_features_of_its_file(pipeline, portrait, tmp_path):
     path = tmp_path / "turned.png"
-    turned(6)(Image.open(lfw[0] / "1.jpg"), path)
+    turned(6)(Image.open(portrait), path)
     wanted, array, image = pipeline.features(path).values, read_picture(path), Image.open(path)
     rgba = np.dstack([array, np.full(array.shape[:2], 255, "u1")])
     for photo in (

@@ -25,6 +25,13 @@ def test_a_turned_photo_gives_the_features_of_the_upright_one(turns, each_pipeli
         assert compare(found.features[0], straight.features[0]) < 1e-6
 
 
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_turned_portrait_is_stood_upright(turns, pipeline, portrait):
+    picture = read_picture(portrait)
+    features = pipeline.features([picture, np.rot90(picture, turns)])
+    assert compare(features[0], features[1]) < 1e-6
+
+
 def test_an_upside_down_stranger_is_not_named(each_pipeline, lfw, tmp_path):
     paths = [tmp_path / f"{person.name}.png" for person in lfw]
     for person, path in zip(lfw, paths, strict=True):

@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from facesieve import InputError
+from facesieve import FacesieveError, InputError
 from facesieve.photos import video
 from facesieve.photos.video import Video
 from tests.photos.scenes import encode
@@ -92,9 +92,10 @@ def test_a_stream_that_drops_is_opened_again_until_it_stays_away(tmp_path, monke
     with (
         serving([stream, b"HTTP/1.0 503 Busy\r\n\r\n", stream]) as url,
         pytest.warns(UserWarning, match="it dropped at"),
-        pytest.raises(InputError, match="it dropped, and has sent no frame"),
+        pytest.raises(FacesieveError, match="it dropped, and has sent no frame") as failure,
     ):
         frames.extend(Video(url))
+    assert not isinstance(failure.value, InputError)  # so that systemd starts `track` again
     assert frames[-1].number == 19
     assert frames[-1].time > 1.9 + 0.05  # the time that it was away counts
 

@@ -15,7 +15,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from facesieve.errors import InputError
+from facesieve.errors import FacesieveError, InputError
 
 _SILENCE = 10  # seconds after which a silent stream counts as dropped
 _PATIENCE = 60  # seconds for which a dropped stream is tried again
@@ -145,7 +145,7 @@ class Video:
             time.sleep(_RETRY)
             with suppress(InputError):
                 return self._open()
-        raise InputError(f"{self.name}: it dropped, and has sent no frame for {_PATIENCE} s")
+        raise FacesieveError(f"{self.name}: it dropped, and has sent no frame for {_PATIENCE} s")
 
 
 def _fraction(ratio: Any) -> Fraction:
