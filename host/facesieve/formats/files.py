@@ -58,8 +58,7 @@ def new_files(paths: Sequence[Path], overwrite: bool = False) -> Iterator[list[I
             if not overwrite:
                 path.touch(0o600, exist_ok=False)  # fails if the name was taken meanwhile
             partial.replace(path)
-    if os.name == "posix":  # Windows cannot open a folder
-        flush_path(folder)
+    flush_path(folder)
 
 
 def write_back(file: IO[bytes]) -> None:

@@ -19,6 +19,7 @@ from facesieve.client.wire import TOKEN
 from facesieve.errors import InputError, StorageError, UnknownIdError
 from facesieve.formats.files import new_files
 from facesieve.gallery.base import distance_limit
+from facesieve.gallery.storage.folder import flush_path
 from facesieve.gallery.where import plain_where
 
 Role = Literal["match", "read", "write", "admin"]
@@ -106,10 +107,7 @@ class Tokens:
         if not (_NAME.fullmatch(name) and path.exists()):
             raise UnknownIdError(f"there is no token named {name!r}")
         path.unlink()
-        if os.name == "posix":  # or a power cut could bring the token back
-            folder = os.open(self._named, os.O_RDONLY)
-            os.fsync(folder)
-            os.close(folder)
+        flush_path(self._named)  # or a power cut could bring the token back
 
     def _read(self, name: str) -> tuple[Token, str] | None:
         """A token and its hash."""
