@@ -7,16 +7,51 @@ from facesieve.engines.cpu.workspace import Worker
 from facesieve.native.jit import inline, routine
 from facesieve.native.memory import Pointer, scratch
 from facesieve.native.vector import lowest_bit
-from facesieve.sieve.candidates import raise_floor
+from facesieve.sieve.candidates import Candidates, raise_floor
 from facesieve.sieve.layout import STRIP
 from facesieve.sieve.refine import judge
 from facesieve.sieve.rows import Stored, restore_stored
 from facesieve.sieve.topk import MAX_QUERIES
 from facesieve.standard import MAX_DIM
-from facesieve.standard.distance import LEAD, sums_with
+from facesieve.standard.distance import LEAD, Rule, sums_with
 
 _SUMS = STRIP * MAX_QUERIES
 _SWEEP_CAUTION = 0.4  # a survivor that a sweep leaves out is still refined later, if it must be
+
+
+@inline
+def _sum_in_pairs(
+    rule: Rule, point: Pointer, restored: Pointer, places: Pointer, lanes: int, sums: Pointer
+) -> None:
+    """One query's sum with the restored row of each of `lanes`. Two rows at a time read it half as often."""
+    while lanes:
+        first = lowest_bit(lanes)
+        lanes &= lanes - 1
+        row = restored + places[first]
+        if lanes:
+            second = lowest_bit(lanes)
+            lanes &= lanes - 1
+            sums[first], sums[second] = sums_with(rule, point, row, restored + places[second])
+        else:
+            sums[first] = sums_with(rule, point, row, row)[0]
+
+
+@inline
+def _judge_lanes(best: Candidates, first_row: int, lanes: int, sums: Pointer, squares: Pointer) -> int:
+    """Offer one query the rows of `lanes`, and return their number. It packs their `sums` together."""
+    rows = scratch(np.int64, STRIP)
+    own_squares = scratch(np.float64, STRIP)
+    count = np.int64(0)
+    while lanes:
+        lane = lowest_bit(lanes)
+        lanes &= lanes - 1
+        rows[count] = first_row + lane
+        sums[count] = sums[lane]
+        own_squares[count] = squares[lane]
+        count += 1
+    if count:
+        judge(best, rows, sums, own_squares, count)
+    return int(count)
 
 
 @routine
@@ -44,35 +79,12 @@ def refine_strip(worker: Worker, segment: Stored, strip: int, wanted: Pointer) -
             place += rule.width
         for query in range(worker.queries):
             point = worker.best[query].point
-            own_sums = sums + query * STRIP
-            lanes = wanted[query] & in_cache
-            while lanes:  # two rows at a time, which reads the query half as often
-                first = lowest_bit(lanes)
-                lanes &= lanes - 1
-                row = restored + places[first]
-                if lanes:
-                    second = lowest_bit(lanes)
-                    lanes &= lanes - 1
-                    own_sums[first], own_sums[second] = sums_with(rule, point, row, restored + places[second])
-                else:
-                    own_sums[first] = sums_with(rule, point, row, row)[0]
+            _sum_in_pairs(rule, point, restored, places, wanted[query] & in_cache, sums + query * STRIP)
 
-    rows = scratch(np.int64, STRIP)
-    own_squares = scratch(np.float64, STRIP)
+    first_row = segment.start + strip
     for query in range(worker.queries):
         own_sums = sums + query * STRIP
-        lanes = wanted[query]
-        count = np.int64(0)
-        while lanes:
-            lane = lowest_bit(lanes)
-            lanes &= lanes - 1
-            rows[count] = segment.start + strip + lane
-            own_sums[count] = own_sums[lane]
-            own_squares[count] = squares[lane]
-            count += 1
-        if count:
-            judge(worker.best[query], rows, own_sums, own_squares, count)
-        worker.refined += int(count)
+        worker.refined += _judge_lanes(worker.best[query], first_row, wanted[query], own_sums, squares)
 
 
 @inline
