@@ -3,7 +3,7 @@
 Weights do not change the time, so these are untrained. Folding is timed in PyTorch, and int8 in ONNX Runtime.
 """
 
-import sys
+import argparse
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -35,5 +35,8 @@ def measure(size):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    sizes = parser.parse_args().sizes
     torch.set_num_threads(1)
-    emit(COLUMNS, map(measure, sys.argv[1:] or SIZES), "table")
+    emit(COLUMNS, map(measure, sizes), "table")

@@ -5,6 +5,7 @@ import torch
 from PIL import Image
 from torch import nn
 
+from facesieve import cli
 from facesieve.errors import InputError
 from facesieve.photos.models import load_detector
 from facesieve.recipes.pictures import pictures_in
@@ -185,6 +186,11 @@ def test_both_xml_formats(shared_data, name, pictures, faces):
     """One of WIDER's 809 boxes has no area."""
     found = read_test_set(shared_data / name)
     assert (len(found), sum(len(each.boxes) for each in found)) == (pictures, faces)
+
+
+def test_portraits_with_no_teacher_are_refused(tmp_path, capsys):
+    assert cli.run(f"recipe rep-yolo {tmp_path} -o {tmp_path}/out --teacher none".split()) == 2
+    assert "need a teacher" in capsys.readouterr().err
 
 
 def test_operators_beyond_the_dpu_are_named(tmp_path):

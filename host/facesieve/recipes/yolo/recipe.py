@@ -48,6 +48,8 @@ def rep_yolo(
         root = data[0]
         scenes = read_wider(root, "train")
         run = Run(out, choices | {"data": fingerprint([listing])}, progress)
+    elif teacher == "none":
+        raise InputError("portraits need a teacher to box their faces, so --teacher cannot be none")
     else:
         photos = [path for folder in data for path in pictures_in(folder)]
         run = Run(out, choices | {"data": fingerprint(photos)}, progress)
