@@ -242,6 +242,23 @@ def test_evaluate_reports_and_draws(call):
     assert 0.4 < call("evaluate orl.npy --gallery-size 2 --fpir 0.1 --format json")[-1]["max_distance"] < 0.9
 
 
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("token", "Missing command."),
+        ("recipe", "Missing command."),
+        ("token add door", "Choose from: match, read, write, admin"),
+        ("search orl.npy https://example.invalid/a.jpg", "takes no URL"),
+        ("info https://example.invalid/galleries/staff", "takes no URL"),
+        ("serch", "'search'"),
+    ],
+)
+def test_a_slip_in_a_command_line_gets_one_plain_line(call, line, cause):
+    call(line, 2)
+    assert cause in call.err
+    assert "\\" not in call.err
+
+
 def test_json_prints_ids_of_any_parquet_type(call):
     pq.write_table(pa.table({"id": [date(2020, 1, 2)], "vector": ORL[:1].tolist()}), "dated.parquet")
     assert column(call("search orl.npy dated.parquet -k 1 --format json"), "query") == ["2020-01-02"]

@@ -23,6 +23,16 @@ def test_help_loads_nothing_heavy():
     assert not loaded & {"numpy", "numba", "rich.console"}
 
 
+def test_a_search_loads_only_what_it_uses():
+    code = (
+        "import sys; from facesieve.cli import run; run(sys.argv[1:]); print(*sys.modules, file=sys.stderr)"
+    )
+    done = subprocess.run([sys.executable, "-c", code, "search", DATA, DATA], text=True, **PIPES)
+    loaded = set(done.stderr.split())
+    assert "facesieve.cli.queries" in loaded
+    assert not loaded & {"pydantic", "pandas", "facesieve.cli.serve", "facesieve.engines.card"}
+
+
 def test_it_says_when_it_compiles_and_only_then(tmp_path):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     line = [*COMMAND, "compare", DATA, DATA]

@@ -76,7 +76,7 @@ def run(arguments: Sequence[str]) -> int:
     except click.exceptions.Exit as ending:
         return ending.exit_code
     except click.ClickException as error:
-        status, cause = error.exit_code, error.format_message()
+        status, cause = error.exit_code, error.format_message().replace("\n\t", " ")  # choices
     except FacesieveError as error:
         status, cause = 2 if isinstance(error, InputError) else 1, error.explain("shell")
     except BrokenPipeError:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from click import IntRange, argument, command, option
 
-from facesieve.cli import options, remote
+from facesieve.cli import options
 from facesieve.cli.output import emit, note, progress
 from facesieve.cli.photos import Photos, reads_photos
 from facesieve.errors import InputError
@@ -23,7 +23,7 @@ _RATES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
 
 
 @command()
-@argument("features", type=remote.path, help="A gallery's folder, a file or photos, with subjects.")
+@argument("features", type=options.PATH, help="A gallery's folder, a file or photos, with subjects.")
 @option(
     "--gallery-size", type=IntRange(1), help="Find the threshold for this many faces, not for those given."
 )

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import nullcontext
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +10,7 @@ from click import argument, command, get_current_context, option
 
 from facesieve.cli import options, remote, upload
 from facesieve.cli.output import counted, emit, note, printable, progress
-from facesieve.cli.photos import Photos, are_photos, reads_photos
+from facesieve.cli.photos import Photos, reads_photos
 from facesieve.errors import InputError
 
 if TYPE_CHECKING:
@@ -55,57 +53,21 @@ def add(
     them. Photos are added as they are read, and the same command goes on from where it was interrupted.
     """
     from facesieve.cli import inputs
-    from facesieve.gallery import Chunk, Gallery
-    from facesieve.gallery.storage.opening import delete_abandoned, new_folder
-    from facesieve.gallery.tags import merged_tags
-    from facesieve.standard import Space, convert
+    from facesieve.cli.adding import Amendments, add_to_folder
     from facesieve.standard.features import feature_dtype
 
     tags = {key: values if values[1:] else values[0] for key, values in options.pairs(tag).items()}
-    narrow = feature_dtype(dtype) if dtype else None
+    settings = {"metric": metric, "s": s, "c": c, "dtype": feature_dtype(dtype) if dtype else None}
     if remote.is_url(gallery):
         with remote.connected(gallery) as served:
-            inputs.confirm(served, metric=metric, s=s, c=c, dtype=narrow)
-            count = upload.post_photos(served, photos, files, subject, replace, tags)
-            note(f"Added {counted(count, 'row')}. {gallery} holds {len(served):,}.")
+            inputs.confirm(served, **settings)
+            added = upload.post_photos(served, photos, files, subject, replace, tags)
+            total = len(served)
+    elif counts := add_to_folder(gallery, files, hints, photos, settings, Amendments(subject, tags, replace)):
+        added, total = counts
+    else:
         return
-
-    delete_abandoned(gallery)
-    if of_photos := are_photos(*files):
-        first, files, model = photos.new_rows(files, subject, replace, tags), [], None
-        if first is None:
-            return
-    else:
-        first, model = inputs.read(files[0], hints), photos.model
-    sources, row = chain([first], (inputs.read(path, hints) for path in files[1:])), 0
-
-    def amend(chunk: Chunk) -> Chunk:
-        nonlocal row
-        features, ids, subjects, own = chunk
-        if replace and ids is None:
-            raise InputError("--replace needs ids, and this file has none")
-        if model and features.model not in (None, model):
-            raise InputError(f"the features come from the model {features.model!r}, not {model!r}")
-        features.model = features.model or model
-        if narrow is not None and not rounds:
-            Space(features.dim, narrow, "euclidean").check(features, first=row)
-            features = convert(features, narrow, exact=False, first=row)
-        row += len(features)
-        if tags:
-            own = [merged_tags(each or {}, tags) for each in own] if own else [tags] * len(features)
-        return Chunk(features, ids, subjects if subject is None else [subject] * len(features), own)
-
-    if Gallery.exists(gallery):
-        with inputs.open_folder(gallery, readonly=False) as found:
-            inputs.confirm(found, metric=metric, s=s, c=c, dtype=narrow if found.dtype else None)
-            rounds = found.info().rounds
-            count, total = inputs.fill(found, sources, replace, amend, of_photos), len(found)
-    else:
-        settings, rounds = inputs.settings_for(first, dtype=narrow, metric=metric, s=s, c=c), True
-        place = nullcontext(gallery) if of_photos else new_folder(gallery)
-        with place as folder, Gallery.create(folder, **settings, engine="cpu") as found:
-            count, total = inputs.fill(found, sources, replace, amend, of_photos), len(found)
-    note(f"Added {counted(count, 'row')}. {gallery} holds {total:,}.")
+    note(f"Added {counted(added, 'row')}. {gallery} holds {total:,}.")
 
 
 @command()

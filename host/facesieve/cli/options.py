@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import wraps
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import click
-from click import BadParameter, Choice, argument, option
+from click import BadParameter, Choice, argument, get_current_context, option
 
 from facesieve.cli import remote
 from facesieve.errors import InputError, ServiceError, needs_extra
@@ -17,7 +15,7 @@ from facesieve.errors import InputError, ServiceError, needs_extra
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
-PATH = click.Path(path_type=Path)
+PATH = remote.path
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -43,13 +41,15 @@ engine = option(
 )
 xclbin = option("--xclbin", type=PATH, help="The card's bitstream, in place of $FACESIEVE_XCLBIN.")
 force = option("--force", is_flag=True, help="Replace files that exist.")
-token_dir = option("--token-dir", type=PATH, help="Where tokens are kept, if not ~/.config/facesieve.")
+token_dir = option(
+    "--token-dir", type=PATH, help="Where tokens are kept, if not facesieve's own settings folder."
+)
 audit_log = option("--audit-log", type=PATH, help="The audit log, if not audit.jsonl beside the tokens.")
 
 _ROWS = "A gallery's folder, a file of features, or a folder of photos"
-folder = argument("gallery", type=remote.path, help="A gallery's folder.")
+folder = argument("gallery", type=PATH, help="A gallery's folder.")
 folder_or_url = argument("gallery", type=remote.path_or_url, help="A gallery's folder, or its URL.")
-local = argument("gallery", type=remote.path, help=f"{_ROWS}.")
+local = argument("gallery", type=PATH, help=f"{_ROWS}.")
 searched = argument("gallery", type=remote.path_or_url, help=f"{_ROWS}; or a served gallery's URL.")
 
 metric = option(
@@ -98,42 +98,49 @@ _HINTS = {
     "encoding": option("--encoding", help="The encoding of text, if not UTF-8."),
 }
 _GALLERY_HINTS = {
-    "labels": option("--gallery-labels", type=PATH, help="--labels for GALLERY, if that is a file."),
-    "id_column": option("--gallery-id-column", help="--id-column for GALLERY."),
-    "subject_column": option("--gallery-subject-column", help="--subject-column for GALLERY."),
-    "feature_column": option("--gallery-feature-column", help="--feature-column for GALLERY."),
-    "tag_columns": option(
+    "gallery_labels": option("--gallery-labels", type=PATH, help="--labels for GALLERY, if that is a file."),
+    "gallery_id_column": option("--gallery-id-column", help="--id-column for GALLERY."),
+    "gallery_subject_column": option("--gallery-subject-column", help="--subject-column for GALLERY."),
+    "gallery_feature_column": option("--gallery-feature-column", help="--feature-column for GALLERY."),
+    "gallery_tag_columns": option(
         "--gallery-tag-column", "gallery_tag_columns", multiple=True, help="--tag-column for GALLERY."
     ),
-    "scale_column": option("--gallery-scale-column", help="--scale-column for GALLERY."),
-    "offset_column": option("--gallery-offset-column", help="--offset-column for GALLERY."),
+    "gallery_scale_column": option("--gallery-scale-column", help="--scale-column for GALLERY."),
+    "gallery_offset_column": option("--gallery-offset-column", help="--offset-column for GALLERY."),
 }
 
 
-def reads_files(command: Command) -> Command:
-    """Give `command` the options that describe a file, gathered into its argument `hints`."""
+def gathered(name: str, own: dict[str, Decorator], build: Callable[..., Any]) -> Decorator:
+    """Give a command the options `own` as its one argument `name`, which `build` makes of their values."""
 
-    @together(*_HINTS.values())
-    @wraps(command)
-    def gathering(**arguments: Any) -> None:
-        from facesieve.formats import Hints
+    def decorate(command: Command) -> Command:
+        @together(*own.values())
+        @wraps(command)
+        def gathering(**arguments: Any) -> None:
+            values = {key: arguments.pop(key) for key in own}
+            command(**arguments, **{name: build(**values)})
 
-        given = {name: arguments.pop(name) for name in _HINTS}
-        command(**arguments, hints=Hints(**given))
+        return gathering
 
-    return gathering
+    return decorate
 
 
-def reads_gallery_file(command: Command) -> Command:
-    """Beneath `reads_files`, give `command` the options of a second file, gathered into `gallery_hints`."""
+def _hints(**values: Any) -> Any:
+    from facesieve.formats import Hints
 
-    @together(*_GALLERY_HINTS.values())
-    @wraps(command)
-    def gathering(**arguments: Any) -> None:
-        own = {name: arguments.pop(f"gallery_{name}") for name in _GALLERY_HINTS}
-        command(**arguments, gallery_hints=replace(arguments["hints"], **own, option_prefix="gallery-"))
+    return Hints(**values)
 
-    return gathering
+
+def _gallery_hints(**values: Any) -> Any:
+    """An option that has no twin for GALLERY, such as --encoding, describes both files."""
+    given = get_current_context().params
+    shared = {name: given[name] for name in _HINTS}
+    own = {name.removeprefix("gallery_"): value for name, value in values.items()}
+    return _hints(**shared | own, option_prefix="gallery-")
+
+
+reads_files = gathered("hints", _HINTS, _hints)
+reads_gallery_file = gathered("gallery_hints", _GALLERY_HINTS, _gallery_hints)  # beside `reads_files`
 
 
 def need_threshold(max_distance: float | None, min_similarity: float | None) -> None:

@@ -66,7 +66,7 @@ def _json_lines(columns: Sequence[str], pieces: Iterator[Block], lead: str = "")
 
 def _json(columns: Sequence[str], pieces: Iterator[Block]) -> Iterator[str]:
     lines = _json_lines(columns, pieces, ",")
-    yield "[\n" + next(lines, "").replace(",", " ", 1)
+    yield "[\n" + next(lines, "").replace(",", " ", 1)  # a comma leads every row but the first
     yield from lines
     yield "]\n"
 
@@ -75,15 +75,17 @@ def _filled(line: str, piece: Block, spell: Callable[[Column], Column]) -> str:
     """`line` for each row, with numbers in full and other columns as `spell` gives them."""
     import orjson
 
-    cells: list[Any] = [None] * (len(piece) * len(piece[0]))
+    width, height = len(piece), len(piece[0])
+    cells: list[Any] = [None] * (width * height)  # row by row
     for place, column in enumerate(piece):
         kinds = set(map(type, column))
         if kinds == {float} and math.isfinite(sum(column)):  # orjson is ten times as quick as repr
             column = orjson.dumps(column).decode()[1:-1].split(",")
         elif kinds != {int}:
             column = spell(column)
-        cells[place :: len(piece)] = column
-    return line * len(piece[0]) % tuple(cells)
+        cells[place::width] = column
+    lines = line * height
+    return lines % tuple(cells)
 
 
 def _spelled(spell: Callable[[Any], str], column: Column) -> list[str]:
@@ -102,7 +104,7 @@ def _table(columns: Sequence[str], pieces: Iterator[Block]) -> Iterator[str]:
     def shown(column: Column) -> list[str]:
         kinds = set(map(type, column))
         if kinds in ({int}, {float}):
-            return list(map(str if int in kinds else "%.6g".__mod__, column))
+            return list(map(str if int in kinds else "{:.6g}".format, column))
         return _spelled(show, column)
 
     def padded(texts: list[str], width: int) -> Iterable[str]:
@@ -110,9 +112,10 @@ def _table(columns: Sequence[str], pieces: Iterator[Block]) -> Iterator[str]:
             return map(str.ljust, texts, repeat(width))
         return (text + " " * (width - cell_len(text)) for text in texts)
 
-    head, rest = [[name] for name in columns], (list(map(shown, piece)) for piece in pieces)
+    head = [[name] for name in columns]
+    rest = ([shown(column) for column in piece] for piece in pieces)
     for piece in rest:
-        head = list(map(list.__add__, head, piece))
+        head = [above + below for above, below in zip(head, piece, strict=True)]
         if len(head[0]) > _MEASURED_ROWS:
             break
     widths = [max(map(cell_len, texts)) for texts in head]

@@ -10,7 +10,7 @@ from facesieve.cli import options
 from facesieve.cli.output import emit, note, progress
 from facesieve.errors import needs_extra
 
-recipe = Group(help="Train a published method, and export it as a model for photos.")
+recipe = Group(no_args_is_help=False, help="Train a published method, and export it as a model for photos.")
 
 _out = option(
     "--out",

@@ -23,10 +23,10 @@ def path_or_url(argument: str) -> Path | Url:
 
 
 def path(argument: str) -> Path:
-    """For the commands that need a gallery's files."""
+    """For an argument that must be on this machine."""
     place = path_or_url(argument)
     if isinstance(place, Url):
-        raise BadParameter("this command takes no URL: run it on the gallery's own folder")
+        raise BadParameter("it takes no URL: name a file or a folder on this machine")
     return place
 
 

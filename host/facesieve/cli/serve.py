@@ -12,20 +12,36 @@ from typing import Any
 
 from click import Choice, IntRange, argument, command, option
 
-from facesieve.cli import options, remote
+from facesieve.cli import options
 from facesieve.cli.output import note
 from facesieve.errors import InputError, needs_extra
 from facesieve.service.limits import Limits
 
-_USUAL = Limits()
 _LAST_SECONDS = 13  # from a signal to the end, come what may
 _DESCRIPTORS = 65_536
+
+
+def _limit(field: str, meaning: str, least: int = 1) -> options.Decorator:
+    flag = f"--max-{field.replace('_', '-')}"
+    return option(flag, field, type=IntRange(least), default=getattr(Limits(), field), help=meaning)
+
+
+_LIMITS = {
+    "body_mib": _limit("body_mib", "The size of a request."),
+    "batch": _limit("batch", "Features or ids in a request."),
+    "k": _limit("k", "Hits of a query."),
+    "hits": _limit("hits", "Hits of a request."),
+    "queue": _limit("queue", "Requests in hand for a gallery."),
+    "answer_mib": _limit("answer_mib", "The size of an answer."),
+    "megapixels": _limit("megapixels", "The size of a photo."),
+    "connections": _limit("connections", "Open connections.", least=8),
+}
 
 
 @command()
 @argument(
     "galleries",
-    type=remote.path,
+    type=options.PATH,
     nargs=-1,
     required=True,
     metavar="GALLERY...",
@@ -38,21 +54,14 @@ _DESCRIPTORS = 65_536
 @options.token_dir
 @options.audit_log
 @option("--readonly", is_flag=True, help="Refuse every write.")
-@option("--model", metavar="FOLDER", help="The model that embeds posted photos: a folder, or sface.")
+@option("--model", help="What embeds posted photos: a model folder, an .onnx file or sface.")
 @option("--detector", metavar="FOLDER", help="A model folder, yunet or none.")
 @option("--provider", multiple=True, help="Where networks run, such as cuda.")
 @option("--engine", type=Choice(["auto", "cpu", "card", "ray"]), default="auto", help="What scans a gallery.")
 @options.xclbin
 @option("--ray-address", metavar="HOST:PORT", help="A Ray cluster to join, in place of a local Ray.")
 @option("--shards", type=int, help="Ray actors for each gallery; by default one on each node.")
-@option("--max-body-mib", type=IntRange(1), default=_USUAL.body_mib, help="The size of a request.")
-@option("--max-batch", type=IntRange(1), default=_USUAL.batch, help="Features or ids in a request.")
-@option("--max-k", type=IntRange(1), default=_USUAL.k, help="Hits of a query.")
-@option("--max-hits", type=IntRange(1), default=_USUAL.hits, help="Hits of a request.")
-@option("--max-queue", type=IntRange(1), default=_USUAL.queue, help="Requests in hand for a gallery.")
-@option("--max-answer-mib", type=IntRange(1), default=_USUAL.answer_mib, help="The size of an answer.")
-@option("--max-megapixels", type=IntRange(1), default=_USUAL.megapixels, help="The size of a photo.")
-@option("--max-connections", type=IntRange(8), default=_USUAL.connections, help="Open connections.")
+@options.gathered("limits", _LIMITS, Limits)
 def serve(
     galleries: Sequence[Path],
     port: int,
@@ -69,14 +78,7 @@ def serve(
     xclbin: Path | None,
     ray_address: str | None,
     shards: int | None,
-    max_body_mib: int,
-    max_batch: int,
-    max_k: int,
-    max_hits: int,
-    max_queue: int,
-    max_answer_mib: int,
-    max_megapixels: int,
-    max_connections: int,
+    limits: Limits,
 ) -> None:
     """Serve galleries over HTTP, each at /galleries/NAME.
 
@@ -102,16 +104,6 @@ def serve(
     def new_engine() -> Any:
         return RayEngine(ray_address, shards) if engine == "ray" else resolve(engine, xclbin)
 
-    limits = Limits(
-        body_mib=max_body_mib,
-        batch=max_batch,
-        k=max_k,
-        hits=max_hits,
-        queue=max_queue,
-        answer_mib=max_answer_mib,
-        megapixels=max_megapixels,
-        connections=max_connections,
-    )
     with closing(Galleries(folders=galleries, readonly=readonly, new_engine=new_engine)) as served:
         pipeline = None
         if model:

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 _AUDIT_COLUMNS = ["time", "token", "gallery", "operation", "outcome", "status", "rows", "subjects"]
 _AUDIT_COLUMNS += ["repeats", "name"]  # of a refusal, and of a token that was added or removed
 
-token = Group(help="Add, list and remove a server's tokens. A running server follows at once.")
+token = Group(
+    no_args_is_help=False, help="Add, list and remove a server's tokens. A running server follows at once."
+)
 
 
 @token.command()
