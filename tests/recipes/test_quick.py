@@ -9,8 +9,8 @@ from scipy.spatial.distance import cosine
 from facesieve.photos import Pipeline
 from facesieve.photos.models import load_detector
 from facesieve.recipes.run import describe
+from facesieve.recipes.yolo import detector
 from facesieve.recipes.yolo import recipe as yolo
-from facesieve.recipes.yolo.detector import RepYoloDetector
 from facesieve.recipes.yolo.precision import overlaps
 from tests.recipes import drawn
 
@@ -76,9 +76,10 @@ def test_rep_yolo(tmp_path, command, monkeypatch):
         yolo, "load_detector", lambda name, **how: drawn.Teacher() if name == "yunet" else real(name, **how)
     )
     out, recipe = tmp_path / "out", ("recipe", "rep-yolo", drawn.wider(tmp_path / "wider"))
-    exact, small = command(*recipe, "-o", out, "--steps", 150, "--batch", 16, "--side", 64, table=True)
+    exact, small = command(*recipe, "-o", out, "--steps", 250, "--batch", 16, "--side", 64, table=True)
     assert min(exact["ap"], small["ap"]) > 0.8
 
+    monkeypatch.setattr(detector, "THRESHOLD", 0.5)  # so few steps are not enough to be sure of a face
     picture, box = drawn.scene(1, 40, (70, 20))
     face = load_detector(out / "int8").detect(picture)[0]
     assert abs(face.points - drawn.points(box)).mean() < 3
@@ -91,7 +92,7 @@ def test_rep_yolo(tmp_path, command, monkeypatch):
         Image.fromarray(drawn.scene(person, 48, at, len(name))[0]).save(tmp_path / name / f"{person}.png")
     embedder = {"kind": "lbp", "name": "lbp", "options": {"grid": 3, "selected": list(range(531))}}
     describe(tmp_path, embedder=embedder)
-    monkeypatch.setattr(RepYoloDetector, "surely_upright", 0, raising=False)  # 150 steps cannot tell
+    monkeypatch.setattr(detector.RepYoloDetector, "surely_upright", 0, raising=False)  # so few steps cannot tell
     flags = "--model", tmp_path, "--detector", out / "int8"
     command("add", tmp_path / "gallery", tmp_path / "known", *flags)
     hits = command("search", tmp_path / "gallery", tmp_path / "query", *flags, table=True)

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import pytest
@@ -12,6 +14,7 @@ from facesieve.recipes.pictures import pictures_in
 from facesieve.recipes.run import Run, silent
 from facesieve.recipes.yolo.anchors import STRIDES, by_prior, decode, priors
 from facesieve.recipes.yolo.crops import ABSENT, IGNORED, WANTED, Crops
+from facesieve.recipes.yolo.detector import RepYoloDetector
 from facesieve.recipes.yolo.export import beyond_dpu
 from facesieve.recipes.yolo.labels import Labelled, read_test_set, read_wider, wider_paths
 from facesieve.recipes.yolo.network import SIZES, RepYolo, fold, parameters
@@ -186,6 +189,22 @@ def test_both_xml_formats(shared_data, name, pictures, faces):
     """One of WIDER's 809 boxes has no area."""
     found = read_test_set(shared_data / name)
     assert (len(found), sum(len(each.boxes) for each in found)) == (pictures, faces)
+
+
+def test_a_thumbnail_is_framed_to_the_size_of_a_training_crop():
+    """Unframed, its faces scored so low that which way up they were could not be told."""
+
+    def network(pictures):
+        assert pictures.shape == (1, 3, 160, 160)
+        assert (pictures[0, :, 48:112, 60:100] == -1).all()
+        maps = [np.full((1, n, 160 // s, 160 // s), -9.0 * (n == 3)) for s in STRIDES for n in (3, 12)]
+        maps[-2][0, 0, 2, 2] = 9  # in the middle cell
+        maps[-2][0, 0, 0, 0] = 2  # 0.88, as a face on its side may score
+        return maps
+
+    part = SimpleNamespace(network=lambda: network, threshold=None, options={"anchors": [[40, 40]] * 9})
+    (face,) = RepYoloDetector(part).detect(np.zeros((64, 40, 3), "u1"))
+    assert face.box.tolist() == [0, 12, 40, 52]
 
 
 def test_portraits_with_no_teacher_are_refused(tmp_path, capsys):

@@ -55,6 +55,6 @@ def fold_and_export(network: nn.Module, anchors: np.ndarray, samples: np.ndarray
     for path in (exact, small):
         if unsupported := beyond_dpu(path):
             raise FacesieveError(f"{path} has operators that the DPU lacks: {', '.join(unsupported)}")
-        options = {"anchors": anchors.round(2).tolist()}
+        options = {"anchors": anchors.round(2).tolist(), "side": samples.shape[-1]}
         describe(path.parent, detector={"kind": "rep-yolo", "files": [FILE], "options": options})
     return error
