@@ -1,16 +1,16 @@
 """Each vector path. `make test-arm` runs the Arm one under QEMU; here it is only compiled."""
 
 import os
-import subprocess
-import sys
-from pathlib import Path
+from contextlib import closing
 
 import pytest
 from llvmlite import binding, ir
 
 from facesieve import CpuEngine
 from facesieve.engines.cpu.isa import PATH, PATHS, emit_products
+from tests.engines.cpu import test_search
 from tests.isa import FEATURES, narrowed
+from tests.relay import Relay, names_of_tests
 
 HOST = {name for name, present in binding.get_host_cpu_features().items() if present}
 LESSER = [path.name for path in PATHS if path != PATH and path.name in FEATURES and path.needs <= HOST]
@@ -21,12 +21,16 @@ def test_the_best_path_that_the_cpu_has_is_in_use():
     assert CpuEngine.path == best
 
 
-@pytest.mark.parametrize("name", LESSER)
-def test_a_lesser_cpu_gives_the_same_bits(name):
-    command = [sys.executable, "-m", "pytest", "-qx", Path(__file__).with_name("test_search.py")]
-    environment = os.environ | narrowed(name) | {"EXPECTED_PATH": name}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+@pytest.fixture(scope="module", params=[pytest.param(x, marks=pytest.mark.xdist_group(x)) for x in LESSER])
+def lesser_cpu(request):
+    environment = os.environ | narrowed(request.param) | {"EXPECTED_PATH": request.param}
+    with closing(Relay(test_search.__file__, lambda _: environment)) as relay:
+        yield relay
+
+
+@pytest.mark.parametrize("test", names_of_tests(test_search), ids=lambda name: name.partition("::test_")[2])
+def test_on_a_lesser_cpu(lesser_cpu, test):
+    lesser_cpu.run(test)
 
 
 @pytest.mark.parametrize(

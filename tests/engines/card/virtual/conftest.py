@@ -1,7 +1,6 @@
 """Every test in this folder runs through real pyxrt and through real PYNQ, on virtual cards. See relay.py."""
 
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -15,15 +14,10 @@ import facesieve as fs
 from facesieve.engines.card.xclbin import Bitstream
 from sim.virtual_card.machine import Panel
 from tests.engines.card.virtual.helpers import repackage
-from tests.engines.card.virtual.relay import CONNECTION_VARIABLE, PYTHONS, XCLBIN, RelayedTest, Server
+from tests.engines.card.virtual.relay import PYTHONS, XCLBIN, RelayedTest
+from tests.relay import CONNECTION_VARIABLE
 
 ON_THE_MACHINE = CONNECTION_VARIABLE in os.environ
-
-
-def pytest_configure(config):
-    if ON_THE_MACHINE:
-        config.pluginmanager.register(Server())
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 
 
 @pytest.hookimpl(tryfirst=True)
