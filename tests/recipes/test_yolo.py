@@ -191,20 +191,39 @@ def test_both_xml_formats(shared_data, name, pictures, faces):
     assert (len(found), sum(len(each.boxes) for each in found)) == (pictures, faces)
 
 
+def detector_of(see):
+    """Its network gives the logits that `see` writes for a picture, into its map of the widest cells."""
+
+    def network(pictures):
+        side = pictures.shape[-1]
+        maps = [np.full((1, n, side // s, side // s), -9.0 * (n == 3)) for s in STRIDES for n in (3, 12)]
+        see(pictures[0], maps[-2][0, 0])
+        return maps
+
+    options = {"anchors": [[40, 40]] * 9}
+    return RepYoloDetector(SimpleNamespace(network=lambda: network, threshold=None, options=options))
+
+
 def test_a_thumbnail_is_framed_to_the_size_of_a_training_crop():
     """Unframed, its faces scored so low that which way up they were could not be told."""
 
-    def network(pictures):
-        assert pictures.shape == (1, 3, 160, 160)
-        assert (pictures[0, :, 48:112, 60:100] == -1).all()
-        maps = [np.full((1, n, 160 // s, 160 // s), -9.0 * (n == 3)) for s in STRIDES for n in (3, 12)]
-        maps[-2][0, 0, 2, 2] = 9  # in the middle cell
-        maps[-2][0, 0, 0, 0] = 2  # 0.88, as a face on its side may score
-        return maps
+    def see(picture, logits):
+        assert picture.shape == (3, 160, 160)
+        assert (picture[:, 48:112, 60:100] == -1).all()
+        logits[2, 2] = 9
+        logits[0, 0] = 2  # 0.88, as a face on its side may score
 
-    part = SimpleNamespace(network=lambda: network, threshold=None, options={"anchors": [[40, 40]] * 9})
-    (face,) = RepYoloDetector(part).detect(np.zeros((64, 40, 3), "u1"))
+    (face,) = detector_of(see).detect(np.zeros((64, 40, 3), "u1"))
     assert face.box.tolist() == [0, 12, 40, 52]
+
+
+def test_a_face_larger_than_every_anchor_is_found_in_a_shrunken_picture():
+    def see(picture, logits):
+        if picture.shape[-1] == 192:
+            logits[1, 2] = 9
+
+    (face,) = detector_of(see).detect(np.zeros((768, 768, 3), "u1"))
+    assert face.box.tolist() == [240, 112, 400, 272]
 
 
 def test_portraits_with_no_teacher_are_refused(tmp_path, capsys):
