@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import wraps
 from importlib import import_module
@@ -110,7 +110,7 @@ _GALLERY_HINTS = {
 }
 
 
-def gathered(name: str, own: dict[str, Decorator], build: Callable[..., Any]) -> Decorator:
+def gathered(name: str, own: Mapping[str, Decorator], build: Callable[..., Any]) -> Decorator:
     """Give a command the options `own` as its one argument `name`, which `build` makes of their values."""
 
     def decorate(command: Command) -> Command:
