@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numba import njit
 
+from facesieve.native.cores import cores
 from facesieve.native.memory import fetch_add, pointer
 from facesieve.native.threads import JOB_SLOTS, claim, collect, share, this_call, up_to, wait_for
 
@@ -41,11 +42,13 @@ def test_each_piece_is_done_once_however_many_call():
             assert (marks == 300).all()
 
 
-def test_a_worker_comes_whether_it_is_awake_or_dozing_off_or_asleep():
+def test_a_worker_comes_whether_it_is_awake_or_dozing_off_or_asleep(monkeypatch):
+    monkeypatch.setattr("facesieve.native.threads.cores", lambda: max(2, cores()))
+    two = up_to.__wrapped__(2)  # even on one core
     for pause in np.random.default_rng(0).uniform(0, 6e-4, 1000):
         arrived = np.zeros(1, np.int64)
         with ThreadPoolExecutor(1) as pool:
-            call = pool.submit(meet, arrived, 2, up_to(2))
+            call = pool.submit(meet, arrived, 2, two)
             try:
                 assert call.result(20) == 2
             finally:
@@ -67,17 +70,17 @@ fs.compare(rows, rows)
     assert float(subprocess.check_output([sys.executable, "-c", program], timeout=120)) < 0.05
 
 
-def test_callers_that_begin_together_share_one_set_of_workers():
+def test_callers_that_begin_together_share_one_set_of_workers(monkeypatch):
+    monkeypatch.setenv("FACESIEVE_THREADS", "4")
     program = """
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from facesieve.native.cores import cores
 from facesieve.native.threads import up_to
 with ThreadPoolExecutor(12) as pool:
     pools = {each[0] for each in pool.map(up_to, range(2, 14))}
-print(len(pools), threading.active_count() - max(2, cores()))
+print(len(pools), threading.active_count())
 """
-    assert subprocess.check_output([sys.executable, "-c", program], timeout=120).split() == [b"1", b"0"]
+    assert subprocess.check_output([sys.executable, "-c", program], timeout=120).split() == [b"1", b"4"]
 
 
 def test_sleeping_workers_wake_each_other_and_a_forked_child_has_its_own():
