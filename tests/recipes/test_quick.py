@@ -80,8 +80,8 @@ def test_rep_yolo(tmp_path, command, monkeypatch):
 
     monkeypatch.setattr(detector, "THRESHOLD", 0.5)  # so few steps are not enough to be sure of a face
     picture, box = drawn.scene(1, 40, (70, 20))
-    face = load_detector(out / "int8").detect(picture)[0]
-    assert abs(face.points - drawn.points(box)).mean() < 3
+    face = load_detector(out / "int8").detect(picture[16:64])[0]  # too low to be searched at half size too
+    assert abs(face.points + np.array([0, 16]) - drawn.points(box)).mean() < 3
 
     for name, person, at in (("known", 1, (70, 20)), ("known", 2, (10, 30)), ("query", 2, (42, 30))):
         (tmp_path / name).mkdir(exist_ok=True)

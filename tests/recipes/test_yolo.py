@@ -87,6 +87,19 @@ def test_a_face_with_no_points_teaches_none(widths):
     assert {each.shape[1] for each in outputs if each.grad.any()} == {3, 12}
 
 
+def test_a_crowd_in_one_crop_does_not_drown_the_lone_face_in_another():
+    def pull_on_the_lone_face(crowd):
+        outputs = [torch.zeros(2, n, 64 // s, 64 // s, requires_grad=True) for s in STRIDES for n in (3, 12)]
+        row = [[left, 10, left + 10, 24] for left in (2.0, 18, 34, 50)]
+        roles = torch.tensor([[WANTED] + [ABSENT] * 3, [WANTED] * crowd + [ABSENT] * (4 - crowd)])
+        detection_loss(
+            outputs, torch.tensor([row, row]), roles, torch.tensor(priors(ANCHORS, 64, 64))
+        ).backward()
+        return float(sum(each.grad[0].abs().sum() for each in outputs))
+
+    assert pull_on_the_lone_face(4) == pytest.approx(pull_on_the_lone_face(1))
+
+
 def test_a_turn_moves_the_nose_and_not_the_background():
     picture, box = np.zeros((200, 200, 3), np.uint8), np.array([60.0, 50, 140, 150])
     picture[98:103, 98:103, 0] = picture[:20, :, 1] = 255

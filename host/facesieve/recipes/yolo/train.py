@@ -59,13 +59,16 @@ def detection_loss(outputs: list[Tensor], shapes: Tensor, roles: Tensor, at: Ten
     wanted = wanted[..., : offsets.shape[-1]]  # the network may have no points
     known = is_face[..., None] & wanted.isfinite()
 
+    # Each crop counts alike. Otherwise crowds of tiny faces, which cannot be named, would outweigh the rest.
+    shares = is_face.sum(1, keepdim=True).clamp_min(1).reciprocal()
     presence = binary_cross_entropy_with_logits(
-        logits, is_face.float(), is_face | is_background, reduction="sum"
+        logits, is_face.float(), (is_face | is_background) * shares, reduction="sum"
     )
-    errors = smooth_l1_loss(offsets, wanted.where(known, 0), reduction="none", beta=0.1) * known
+    weights = known * shares[..., None]
+    errors = smooth_l1_loss(offsets, wanted.where(known, 0), reduction="none", beta=0.1) * weights
     # Each offset is averaged over the faces that have it, since few may have points.
-    means = errors.sum((0, 1)) / known.sum((0, 1)).clamp_min(1)
-    return presence / is_face.sum().clamp_min(1) + means[:BOX].sum() + POINTS_WEIGHT * means[BOX:].sum()
+    means = errors.sum((0, 1)) / weights.sum((0, 1)).clamp_min(1e-6)
+    return presence / len(logits) + means[:BOX].sum() + POINTS_WEIGHT * means[BOX:].sum()
 
 
 def least_grade(step: int, settings: Settings) -> int:
